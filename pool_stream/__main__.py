@@ -1,0 +1,3 @@
+from pool_stream.cli.app import main
+
+main()

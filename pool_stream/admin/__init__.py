@@ -1,0 +1,1 @@
+"""What operators ask of a deployment: check, status, explain, verify, rescore, replay."""

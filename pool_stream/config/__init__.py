@@ -1,0 +1,1 @@
+"""YAML and the environment, turned into validated rules."""

@@ -1,0 +1,1 @@
+"""The rules of the product. No I/O, no clock, no randomness."""

@@ -1,0 +1,44 @@
+"""What the input topics say, once decoded. Times are Unix milliseconds, from 0 to below 2**48."""
+
+from typing import Any
+
+from msgspec import Struct
+
+Labels = dict[str, Any]
+
+
+class Recall(Struct, gc=False):
+    """A recall or a withdrawal. Label values are checked later, against the rules of the pool."""
+
+    pool_id: str
+    item_id: str
+    recalled_at: int
+    labels: Labels
+    payload: bytes = b""  # JSON text, passed on untouched; empty when absent or null
+    withdraw: bool = False
+    # Where it was read: filled in by the reader, not by the decoder.
+    source: str = ""
+    offset: int = 0
+    key: bytes | None = None
+    value: bytes = b""
+
+
+class Outcome(Struct, gc=False):
+    pool_id: str
+    item_id: str
+    reviewed_at: int
+    reported_at: int  # the Kafka record's timestamp
+    dispatch_id: str | None = None
+    closed: bool = False
+    verdict: Any = None
+    offset: int = 0
+
+
+class Observation(Struct, gc=False, array_like=True):
+    """How one dispatch ended: all that pacing learns about reviewers."""
+
+    queue_id: str
+    kind: str  # reviewed | closed | timeout. A late outcome gives a second observation, after the timeout.
+    dispatched_at: int
+    ended_at: int  # by the reviewer's clock
+    reported_at: int  # when the review system published it

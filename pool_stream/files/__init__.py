@@ -1,0 +1,1 @@
+"""Recalls and outcomes read from users' files."""

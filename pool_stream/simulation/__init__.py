@@ -1,0 +1,1 @@
+"""What-if runs on a virtual clock, and their reports."""

@@ -1,0 +1,1 @@
+"""The pools in Redis."""

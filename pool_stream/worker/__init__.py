@@ -1,0 +1,1 @@
+"""The loop: intake, ownership, dispatch and catch-up."""
