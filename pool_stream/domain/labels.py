@@ -1,0 +1,54 @@
+"""The types of labels, and which other spellings leave no doubt."""
+
+import math
+import re
+from enum import Enum
+from typing import Any
+
+from pool_stream.domain.errors import Refusal
+from pool_stream.domain.wording import shown
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,300}")
+_DECIMAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
+_TRUTHS = {"true": True, "false": False, "yes": True, "no": False}
+
+
+class Kind(Enum):
+    NUMBER = "a number"
+    BOOLEAN = "true or false"
+    TEXT = "text"
+    LIST = "a list"
+    MIXED = "of more than one type"  # only in formulas: `tags or risk`
+
+
+_KINDS = {int: Kind.NUMBER, float: Kind.NUMBER, bool: Kind.BOOLEAN, str: Kind.TEXT, list: Kind.LIST}
+
+
+def kind_of(value: object) -> Kind | None:
+    return _KINDS.get(type(value))
+
+
+def read_number(text: str) -> int | float | None:
+    """The finite number that the text spells with a decimal point, if any."""
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _DECIMAL.fullmatch(text) and math.isfinite(number := float(text)):
+        return number
+    return None
+
+
+def coerce(name: str, value: Any, kind: Kind) -> Any:
+    """The value in its declared type, or a Refusal."""
+    if kind_of(value) is kind:
+        return value
+    meant = value
+    if type(value) is str:
+        word = value.strip().lower()
+        meant = _TRUTHS[word] if word in _TRUTHS else read_number(word)
+    if kind is Kind.NUMBER and isinstance(meant, int | float):
+        return int(meant) if isinstance(meant, bool) else meant
+    if kind is Kind.BOOLEAN and meant in (0, 1):
+        return bool(meant)
+    if kind is Kind.TEXT and type(value) is int:
+        return str(value)
+    raise Refusal("wrong_type", f"label {shown(name)} must be {kind.value}, but is {shown(value)}")

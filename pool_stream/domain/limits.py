@@ -1,0 +1,30 @@
+"""Every stated limit on users' input. docs/limits.md explains them, and a test holds it to these values."""
+
+KIB = 1024
+
+# Records. A dispatch or a dead letter outgrows its source, and must still fit Kafka's default of 1 MB.
+MAX_RECORD_BYTES = 512 * KIB
+MAX_ITEM_BYTES = 512 * KIB  # labels and payload as JSON, after merging
+MAX_LABELS = 1000
+MAX_ID_BYTES = 512
+MAX_NESTING = 64
+
+# Formulas
+MAX_FORMULA_CHARS = 10_000
+MAX_FORMULA_DEPTH = 200
+
+# Configuration
+MAX_CONFIG_BYTES = 256 * KIB
+MAX_CONFIG_NESTING = 20
+MAX_CONFIG_VALUES = 200_000  # with every alias written out
+MAX_CONFIG_EXPANDED_CHARS = 2048 * KIB  # with every alias and variable written out
+MAX_NAME_CHARS = 100
+MAX_CAPACITY = 1_000_000_000
+MAX_DURATION_DAYS = 3650
+MAX_SHARDS = 256
+MAX_SEGMENTS = 4096  # in one shard
+MIN_SEGMENT_SIZE = 10
+
+# Files
+MAX_LINE_CHARS = 4 * MAX_RECORD_BYTES
+MAX_COLUMNS = 2000
