@@ -3,15 +3,20 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 import redis
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from pool_stream.demo.servers import LocalRedis
 from pool_stream.demo.servers.cache import cached, quiet
+from pool_stream.demo.servers.process import HOST
 from pool_stream.domain.errors import PoolStreamError
+from tests.support.proxy import Proxy, is_end_txn
+from tests.support.servers import ProxiedKafka, RedisClusterServers, SecureKafka, SecureRedis, SentinelServers, ask
 from tests.support.waiting import wait_for
 
 OWNER = """
@@ -104,3 +109,87 @@ def test_a_cache_that_cannot_be_written_names_the_variable(fetch_tool, tmp_path)
     (tmp_path / "pool-stream").touch()
     with pytest.raises(PoolStreamError, match="set XDG_CACHE_HOME"):
         fetch_tool("true")
+
+
+def test_a_slot_is_split_midway_and_whole_after_its_migration():
+    with RedisClusterServers(replicas=1) as cluster:
+        slot = ask(cluster.nodes[0], "CLUSTER", "KEYSLOT", "tag")
+        source = cluster.owner(slot)
+        target = next(node for node in cluster.primaries() if node is not source)
+        for number in range(6):
+            ask(source, "SET", f"{{tag}}{number}", number)
+        sizes = []
+        cluster.migrate_slot(slot, target, midway=lambda: sizes.extend(ask(n, "DBSIZE") for n in (source, target)))
+        assert sizes == [3, 3]
+        assert cluster.owner(slot) is target
+        assert ask(target, "DBSIZE") == 6
+
+
+def test_a_failover_loses_the_writes_since_replication_was_cut():
+    with SentinelServers() as servers:
+        ask(servers.primary, "SET", "kept", 1)
+        servers.cut_replication()
+        ask(servers.primary, "SET", "lost", 1)
+        old = servers.fail_over()
+        assert ask(servers.primary, "KEYS", "*") == [b"kept"]
+        old.start()
+        servers.wait_for_replica()
+        assert ask(old, "KEYS", "*") == [b"kept"]
+
+
+def test_secure_redis_holds_its_user_to_the_rules():
+    with SecureRedis("~mine:* +@all") as server:
+        client = redis.Redis.from_url(server.url, ssl_ca_certs=server.ca_file)
+        assert client.incr("mine:count") == 1
+        with pytest.raises(redis.exceptions.NoPermissionError):
+            client.incr("theirs:count")
+
+
+def test_secure_kafka_grants_only_what_was_allowed():
+    with SecureKafka() as kafka:
+        kafka.allow("TOPIC", "mine-", "CREATE")
+        for index, mechanism in enumerate(kafka.MECHANISMS):
+            login = kafka.client_properties | {"sasl.mechanism": mechanism}
+            admin = AdminClient({"bootstrap.servers": kafka.bootstrap, **login})
+            created = admin.create_topics([NewTopic(f"mine-{index}", 1), NewTopic("theirs", 1)])
+            created[f"mine-{index}"].result(30)
+            with pytest.raises(KafkaException, match="TOPIC_AUTHORIZATION_FAILED"):
+                created["theirs"].result(30)
+
+
+def test_a_commit_whose_reply_is_lost_has_happened_and_survives_a_kill():
+    with ProxiedKafka() as kafka:
+        admin = AdminClient({"bootstrap.servers": kafka.direct_bootstrap})
+        admin.create_topics([NewTopic("topic", 1)])["topic"].result(30)
+        producer = Producer({"bootstrap.servers": kafka.bootstrap, "transactional.id": "writer"})
+        producer.init_transactions(60)
+        lost = kafka.proxy.swallow_reply(is_end_txn)
+        producer.begin_transaction()
+        producer.produce("topic", b"once")
+        assert producer.flush(30) == 0
+        assert not lost.is_set()
+        producer.commit_transaction(60)
+        assert lost.is_set()
+        del admin, producer
+
+        kafka.broker.kill()
+        kafka.broker.start()
+        with closing(Consumer({"bootstrap.servers": kafka.direct_bootstrap, "group.id": "reader"})) as consumer:
+            consumer.assign([TopicPartition("topic", 0, 0)])
+            assert wait_for(lambda: consumer.poll(0.1), "the committed record").value() == b"once"
+
+
+def test_the_proxy_loses_one_reply_then_all_requests_then_heals(own_redis):
+    with Proxy(own_redis.port) as proxy:
+        client = redis.Redis(HOST, proxy.port, retry=None, socket_timeout=None)
+        lost = proxy.swallow_reply(lambda request: b"INCR" in request)
+        with pytest.raises(redis.ConnectionError):
+            client.incr("count")
+        assert lost.is_set()
+        assert client.incr("count") == 2
+
+        proxy.black_hole()
+        with pytest.raises(redis.TimeoutError):
+            redis.Redis(HOST, proxy.port, retry=None, socket_timeout=0.2).incr("count")
+        proxy.heal()
+        assert redis.Redis(HOST, proxy.port).incr("count") == 3

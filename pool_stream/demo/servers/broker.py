@@ -31,7 +31,7 @@ ONE_NODE = {
 class LocalKafka(LocalServer):
     """`properties` are laid over the defaults, and can be changed until the next start.
 
-    `advertised_port` sends clients through a proxy. `format_options` go to `kafka-storage format`.
+    `format_options` go to `kafka-storage format`.
     `fast_start` trades top speed for a start that is some seconds sooner, so benchmarks turn it off.
     """
 
@@ -42,25 +42,37 @@ class LocalKafka(LocalServer):
         properties: Mapping[str, object] | None = None,
         *,
         fast_start: bool = True,
-        advertised_port: int | None = None,
         format_options: Sequence[str] = (),
         progress: Progress = quiet,
     ) -> None:
         super().__init__(progress)
         self.port = self.reserve_port()
-        self.bootstrap = f"{HOST}:{advertised_port or self.port}"
+        self.bootstrap = f"{HOST}:{self.port}"
         self.data = self.folder / "data"
         controller = f"{HOST}:{self.reserve_port()}"
         self.properties = {
             **ONE_NODE,
             "listeners": f"PLAINTEXT://{HOST}:{self.port},CONTROLLER://{controller}",
             "advertised.listeners": f"PLAINTEXT://{self.bootstrap}",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
             "controller.quorum.voters": f"1@{controller}",
             "log.dirs": self.data.name,
             **(properties or {}),
         }
         self._java_options = ["-Xmx1g", "-XX:-UsePerfData", *(FAST_START if fast_start else [])]
         self._format_options = format_options
+
+    def add_listener(self, name: str, protocol: str, *, advertised_port: int | None = None) -> int:
+        """Listen on one more port from the next start, and return it. `advertised_port` is that of a proxy for it."""
+        port = self.reserve_port()
+        additions = {
+            "listeners": f"{name}://{HOST}:{port}",
+            "advertised.listeners": f"{name}://{HOST}:{advertised_port or port}",
+            "listener.security.protocol.map": f"{name}:{protocol}",
+        }
+        for key, addition in additions.items():
+            self.properties[key] = f"{self.properties[key]},{addition}"
+        return port
 
     def _prepare(self) -> list[str | Path]:
         java: list[str | Path] = [JAVA.find(self._progress), *self._java_options, f"-Djava.io.tmpdir={self.folder}"]

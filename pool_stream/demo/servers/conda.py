@@ -6,22 +6,19 @@ from pathlib import Path
 
 from pool_stream.demo.servers.cache import Fetch, Progress, cache_folder, cached
 
-RATTLER = "py-rattler>=0.15,<1"
+RATTLER = "py-rattler~=0.30.0"
 
 
 def conda_prefix(name: str, specs: list[str], *, what: str, mend: str, progress: Progress) -> Path:
     def fill(fetch: Fetch) -> None:
         if micromamba := shutil.which("micromamba"):
-            fetch.run(
-                *(micromamba, "create", "--yes", "--prefix", fetch.folder),
-                *("--override-channels", "--channel", "conda-forge", *specs),
-                env={"MAMBA_ROOT_PREFIX": str(cache_folder() / "micromamba")},
-            )
+            options = ["--yes", "--override-channels", "--channel", "conda-forge"]
+            env = {"MAMBA_ROOT_PREFIX": str(cache_folder() / "micromamba")}
+            fetch.run(micromamba, "create", "--prefix", fetch.folder, *options, *specs, env=env)
         else:
-            fetch.run(
-                *(sys.executable, "-P", Path(__file__).with_name("rattler_install.py"), fetch.folder, *specs),
-                env={"PYTHONPATH": str(_rattler(mend, progress)), "RATTLER_CACHE_DIR": str(cache_folder() / "rattler")},
-            )
+            env = {"PYTHONPATH": str(_rattler(mend, progress)), "RATTLER_CACHE_DIR": str(cache_folder() / "rattler")}
+            script = Path(__file__).with_name("rattler_install.py")
+            fetch.run(sys.executable, "-P", script, fetch.folder, *specs, env=env)
 
     return cached(name, fill, what=what, mend=mend, progress=progress)
 
