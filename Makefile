@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+LUA := pool_stream/store/lua
+
+.PHONY: help demo test lint constraints
+
+help: ## List these targets.
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
+
+demo: $(VENV)/.installed ## Run Kafka, Redis, a worker and simulated reviewers on this machine.
+	$(BIN)/pool-stream demo $(ARGS)
+
+test: $(VENV)/.installed-dev ## Run the tests on real servers. ARGS go to pytest.
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: $(VENV)/.installed-dev ## Check style, types, import rules and Lua.
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	@command -v luacheck >/dev/null || { echo "error: install luacheck (Debian: lua-check; Homebrew: luacheck)" >&2; exit 1; }
+	luacheck --quiet $(LUA)
+
+constraints: ## Pin the newest versions that pyproject.toml allows. Use the oldest Python supported.
+	$(PYTHON) -m venv --clear build/constraints
+	build/constraints/bin/python -m pip install --quiet --editable '.[dev]'
+	build/constraints/bin/python -m pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "error: pool-stream needs Python 3.11 or later ($(PYTHON) is $$($(PYTHON) -V 2>/dev/null | grep . || echo older or missing))." \
+			"Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
