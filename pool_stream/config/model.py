@@ -7,6 +7,8 @@ from pathlib import Path
 from pool_stream.domain.decoding import Source
 from pool_stream.domain.rules import PoolRules
 
+Key = tuple[str, ...]  # the path to a setting
+
 
 @dataclass(frozen=True, slots=True)
 class Topics:
@@ -36,3 +38,13 @@ class Config:
     pools: Mapping[str, PoolRules]
     version: str  # a short hash over every pool's rules
     warnings: tuple[str, ...] = ()
+    lines: Mapping[Key, int] = field(default_factory=dict, repr=False, compare=False)
+
+    def locate(self, *key: str) -> str:
+        """`file:line` of a setting, such as ("kafka", "linger.ms"), or of the nearest section that is written."""
+        return locate(self.path, self.lines, key)
+
+
+def locate(path: Path, lines: Mapping[Key, int], key: Key) -> str:
+    line = next((lines[key[:end]] for end in range(len(key), -1, -1) if key[:end] in lines), None)
+    return f"{path}:{line}" if line else str(path)

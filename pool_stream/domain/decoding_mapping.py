@@ -20,7 +20,7 @@ _children = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
 def reshaper(
     names: tuple[str, ...], constants: Mapping[str, Any], fields: Mapping[str, str]
 ) -> Callable[[bytes | None], bytes]:
-    """Gives a function from an event to a standard record with these field names. Values are moved, never re-spelled."""
+    """Gives a function from an event to a standard record with these fields. Values are moved, never re-spelled."""
     has_labels = any(target.startswith(LABEL_PREFIX) for target in (*constants, *fields))
     unmapped = [name for name in names if name not in constants and name not in fields]
 
