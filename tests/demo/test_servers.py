@@ -14,6 +14,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from pool_stream.demo.servers import LocalRedis
 from pool_stream.demo.servers.cache import cached, quiet
 from pool_stream.demo.servers.process import HOST
+from pool_stream.demo.servers.programs import kafka_jars, redis_server
 from pool_stream.domain.errors import PoolStreamError
 from tests.support.proxy import Proxy, is_end_txn
 from tests.support.servers import ProxiedKafka, RedisClusterServers, SecureKafka, SecureRedis, SentinelServers, ask
@@ -109,6 +110,44 @@ def test_a_cache_that_cannot_be_written_names_the_variable(fetch_tool, tmp_path)
     (tmp_path / "pool-stream").touch()
     with pytest.raises(PoolStreamError, match="set XDG_CACHE_HOME"):
         fetch_tool("true")
+
+
+@pytest.fixture
+def put_on_path(tmp_path, monkeypatch):
+    """Write a script into the only folder on PATH. The cache is empty, and fetching fails."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    monkeypatch.setenv("PATH", str(folder))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def put(name, script):
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+        return folder / name
+
+    put("micromamba", "exit 1")
+    return put
+
+
+def test_a_redis_on_path_is_used_only_if_its_version_fits(put_on_path):
+    put_on_path("redis-server", "echo Redis server v=6.2.1")
+    with pytest.raises(PoolStreamError, match=r"install Redis 7 or later, so that `redis-server` is on PATH$"):
+        redis_server(None, quiet)
+    valkey = put_on_path("valkey-server", "echo Valkey server v=9.1.0")
+    assert redis_server(None, quiet) == valkey
+    oldest = put_on_path("redis-server", "echo Redis server v=7.0.15")
+    assert redis_server(None, quiet) == redis_server("redis-7", quiet) == oldest
+    with pytest.raises(PoolStreamError, match="install Redis 8 or later"):
+        redis_server("redis", quiet)
+
+
+def test_a_kafka_on_path_needs_no_download(put_on_path):
+    libs = put_on_path("kafka-server-start.sh", "").resolve().parent.parent / "libs"
+    with pytest.raises(PoolStreamError, match="install Maven"):
+        kafka_jars(quiet)
+    libs.mkdir()
+    (libs / "kafka_2.13-4.0.0.jar").touch()
+    assert kafka_jars(quiet) == libs
 
 
 def test_a_slot_is_split_midway_and_whole_after_its_migration():

@@ -23,8 +23,9 @@ ONE_NODE = {
     "group.initial.rebalance.delay.ms": 0,
     "auto.create.topics.enable": "false",
     "log.cleaner.dedupe.buffer.size": 16 * 2**20,
-    # A starting broker waits for its next heartbeats before it takes requests.
+    # A start waits for some heartbeats and, after a kill, for the old session to run out.
     "broker.heartbeat.interval.ms": 500,
+    "broker.session.timeout.ms": 3000,
 }
 
 

@@ -1,5 +1,6 @@
 """Where each program comes from: PATH if a fitting version is there, else the cache."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -15,6 +16,8 @@ Flavor = Literal["redis-7", "redis", "valkey"]
 
 KAFKA_VERSION = "4.3.2"
 VERSION_TIMEOUT_S = 30
+JAVA_AND_MAVEN = ("openjdk=21", "maven=3")
+SYSTEM_TRUST_STORES = (Path("/etc/ssl/certs/java/cacerts"), Path("/etc/pki/java/cacerts"))
 
 POM = f"""<project>
   <modelVersion>4.0.0</modelVersion>
@@ -53,7 +56,7 @@ class Program:
 
     def _fetch(self, progress: Progress) -> Path:
         prefix = conda_prefix(
-            re.sub(r"[^\w.]+", "-", self.conda_specs[0]),
+            re.sub(r"[^\w.]+", "-", "-".join(self.conda_specs)),
             list(self.conda_specs),
             what=self.title,
             mend=f"install {self.title}, so that `{self.executable}` is on PATH",
@@ -62,8 +65,8 @@ class Program:
         return prefix / "bin" / self.executable
 
 
-JAVA = Program("Java 17 or later", "java", "-version", r'version "(1[7-9]|[2-9]\d)', ("openjdk=21",))
-MAVEN = Program("Maven", "mvn", "--version", r"Apache Maven", ("maven=3", "openjdk=21"))
+JAVA = Program("Java 17 or later", "java", "-version", r'version "(1[7-9]|[2-9]\d)', JAVA_AND_MAVEN)
+MAVEN = Program("Maven", "mvn", "--version", r"Apache Maven", JAVA_AND_MAVEN)
 ANY_REDIS = Program("Redis 7 or later", "redis-server", "--version", r" v=([7-9]|\d\d)\.", ("redis-server>=8",))
 FLAVORS = {
     "redis-7": Program("Redis 7.0", "redis-server", "--version", r"Redis server v=7\.0\.", ("redis-server=7.0",)),
@@ -82,6 +85,16 @@ def redis_server(flavor: Flavor | None, progress: Progress) -> Path:
     return FLAVORS[flavor].find(progress)
 
 
+def _maven(progress: Progress) -> tuple[Path, dict[str, str]]:
+    if maven := MAVEN.on_path():
+        return maven, {}
+    maven = MAVEN.find(progress)
+    # A fetched Java brings its own list of authorities, which lacks those of a company's proxy or mirror.
+    trust = [f"-Djavax.net.ssl.trustStore={store}" for store in SYSTEM_TRUST_STORES if store.exists()]
+    options = " ".join([*trust, os.environ.get("MAVEN_OPTS", "")])
+    return maven, {"JAVA_HOME": str(maven.parent.parent / "lib" / "jvm"), "MAVEN_OPTS": options}
+
+
 def kafka_jars(progress: Progress) -> Path:
     """The `libs` folder of a Kafka 4 whose scripts are on PATH, else the jars that Apache publishes for Maven."""
     if script := shutil.which("kafka-server-start.sh"):
@@ -90,11 +103,7 @@ def kafka_jars(progress: Progress) -> Path:
             return libs
 
     def fill(fetch: Fetch) -> None:
-        maven = MAVEN.on_path()
-        env = {}
-        if maven is None:
-            maven = MAVEN.find(progress)
-            env["JAVA_HOME"] = str(maven.parent.parent / "lib" / "jvm")
+        maven, env = _maven(progress)
         fetch.folder.mkdir()
         pom = fetch.folder / "pom.xml"
         pom.write_text(POM)
