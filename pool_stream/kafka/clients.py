@@ -1,0 +1,88 @@
+"""Kafka clients: our defaults, then the user's properties, then what the promises need."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from pool_stream.config.model import Config
+from pool_stream.config.secrets import redactor
+from pool_stream.domain.errors import PoolStreamError, UsageError
+
+Client = TypeVar("Client")
+
+_DEFAULTS = {
+    "log_level": 0,  # errors reach us through callbacks, and are told once, in our words
+    "socket.nagle.disable": True,
+    "socket.keepalive.enable": True,
+    "reconnect.backoff.max.ms": 1000,
+    "topic.metadata.refresh.interval.ms": 5000,  # notices added partitions
+}
+_CONSUMER_DEFAULTS = {
+    "session.timeout.ms": 10_000,
+    "heartbeat.interval.ms": 500,
+    "max.poll.interval.ms": 25_000,
+    "fetch.wait.max.ms": 100,
+    "fetch.queue.backoff.ms": 10,
+    "fetch.error.backoff.ms": 100,
+    "queued.max.messages.kbytes": 16_384,
+    "queued.min.messages": 30_000,
+    "fetch.max.bytes": 8 * 1024 * 1024,
+}
+_PRODUCER_DEFAULTS = {"partitioner": "murmur2_random", "compression.type": "lz4", "linger.ms": 5}
+
+
+class KafkaTrouble(PoolStreamError):
+    """Kafka did not answer, or refused. Trying again may help."""
+
+
+def producer(config: Config, **properties: Any) -> Producer:
+    return _client(Producer, config, _PRODUCER_DEFAULTS, {"enable.idempotence": True} | properties)
+
+
+def transactional_producer(config: Config, transactional_id: str, **properties: Any) -> Producer:
+    # A dead worker's open transaction holds up its successor for this long, and for the broker's 10 s sweep.
+    defaults = _PRODUCER_DEFAULTS | {"transaction.timeout.ms": 10_000, "topic.metadata.propagation.max.ms": 2000}
+    return _client(Producer, config, defaults, {"transactional.id": transactional_id} | properties)
+
+
+def consumer(config: Config, **properties: Any) -> Consumer:
+    needed = {
+        "group.id": config.name,
+        "group.protocol": "classic",
+        "partition.assignment.strategy": "cooperative-sticky",
+        "isolation.level": "read_committed",
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "auto.offset.reset": "error",
+    }
+    return _client(Consumer, config, _CONSUMER_DEFAULTS, needed | properties)
+
+
+def admin(config: Config, **properties: Any) -> AdminClient:
+    return _client(AdminClient, config, {}, properties)
+
+
+def trouble(config: Config, doing: str, cause: KafkaException | KafkaError | str) -> KafkaTrouble:
+    error = cause.args[0] if isinstance(cause, KafkaException) else cause
+    text = redactor(config)(error.str() if isinstance(error, KafkaError) else str(error)).rstrip(".")
+    if "uthoriz" in text:
+        mend = "Grant the permissions in docs/security.md"
+    elif any(word in text for word in ("SASL", "SSL", "uthenticat")):
+        mend = "Check the security settings under `kafka`"
+    else:
+        mend = "Check that it runs, and kafka.bootstrap.servers"
+    servers = config.kafka.get("bootstrap.servers", "localhost:9092")
+    return KafkaTrouble(f"Kafka at {servers} could not {doing}: {text}. {mend}.")
+
+
+def _client(
+    kind: Callable[[dict[str, Any]], Client], config: Config, defaults: dict[str, Any], needed: dict[str, Any]
+) -> Client:
+    try:
+        return kind(_DEFAULTS | {"client.id": config.name} | defaults | dict(config.kafka) | needed)
+    except KafkaException as error:
+        text = redactor(config)(error.args[0].str())
+        named = max((key for key in config.kafka if key in text), key=len, default="")
+        raise UsageError(f"{config.locate('kafka', named)}: kafka: {text}. Mend or remove that property.") from None

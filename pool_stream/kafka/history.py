@@ -1,0 +1,114 @@
+"""Reading what the topics retain, between two positions."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from pool_stream.config.model import Config
+from pool_stream.domain.errors import UsageError
+from pool_stream.domain.times import parse_duration, parse_time
+from pool_stream.kafka import clients
+from pool_stream.kafka.lanes import Lane
+from pool_stream.kafka.reader import Message, Reader
+from pool_stream.kafka.topics import Cluster
+
+_BATCH = 5000
+_SILENCE_S = 30.0
+_OFFSET = re.compile(r"([\w.-]+):(\d{1,9}):(\d{1,18})")
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """A time, or offsets of some partitions, or with neither the earliest that is retained."""
+
+    time_ms: int | None = None
+    offsets: Mapping[tuple[str, int], int] | None = None
+
+    def resolve(self, cluster: Cluster, lanes: Iterable[Lane]) -> dict[Lane, int]:
+        """A list of offsets leaves out the lanes that it does not name."""
+        if self.time_ms is not None:
+            return cluster.at_time(lanes, self.time_ms)
+        if self.offsets is None:
+            return cluster.earliest(lanes)
+        named = {lane: self.offsets[key] for lane in lanes if (key := (lane.topic, lane.partition)) in self.offsets}
+        earliest, ends = cluster.earliest(named), cluster.ends(named)
+        for lane, offset in named.items():
+            if not earliest[lane] <= offset <= ends[lane]:
+                raise UsageError(
+                    f"{lane} has offsets {earliest[lane]} to {ends[lane]}, not {offset}. Give one in that range."
+                )
+        return named
+
+    def check_names(self, lanes: Iterable[Lane]) -> None:
+        known = {(lane.topic, lane.partition) for lane in lanes}
+        for topic, partition in set(self.offsets or ()) - known:
+            topics = ", ".join(sorted({topic for topic, _ in known}))
+            raise UsageError(f"{topic}:{partition} is no partition of the topics that this command reads ({topics}).")
+
+
+def parse_position(text: str, now: int) -> Position:
+    text = text.strip()
+    if text == "earliest":
+        return Position()
+    matches = [_OFFSET.fullmatch(part.strip()) for part in text.split(",")]
+    parsers: tuple[Callable[[str], int], ...] = (parse_time, lambda duration: now - parse_duration(duration))
+    for parse in parsers:
+        try:
+            return Position(time_ms=parse(text))
+        except ValueError:
+            continue
+    if all(matches):
+        return Position(offsets={(match[1], int(match[2])): int(match[3]) for match in matches if match})
+    raise UsageError(
+        f"{text!r} is no position. Give `earliest`, a time (2026-12-25T10:00:00Z), a duration back from now (2h), "
+        "or topic:partition:offset,..."
+    )
+
+
+def read_topics(
+    config: Config, starts: Mapping[Lane, int], ends: Mapping[Lane, int]
+) -> Iterator[tuple[Lane, list[Message]]]:
+    """Batches of the committed records from `starts` up to `ends`, in order within each lane."""
+    with Reader(config) as reader:
+        yield from read_with(config, reader, starts, ends)
+
+
+def read_with(
+    config: Config, reader: Reader, starts: Mapping[Lane, int], ends: Mapping[Lane, int], batch: int = _BATCH
+) -> Iterator[tuple[Lane, list[Message]]]:
+    reader.add({lane: start for lane, start in starts.items() if start < ends[lane]})
+    heard_at = time.monotonic()
+    try:
+        while reader.positions:
+            before = dict(reader.positions)
+            fetched = reader.read(batch, 0.02)
+            for lane in fetched.lost:
+                raise clients.trouble(
+                    config, f"serve {lane} from offset {before[lane]}", "retention has just removed it"
+                )
+            moved = reader.positions != before
+            for lane, messages in fetched.messages.items():
+                if (messages[-1].offset() or 0) >= ends[lane]:
+                    messages = [message for message in messages if (message.offset() or 0) < ends[lane]]
+                if messages:
+                    yield lane, messages
+            if moved:
+                heard_at = time.monotonic()
+            elif time.monotonic() - heard_at > _SILENCE_S:
+                raise fetched.trouble or clients.trouble(config, "be read", f"nothing came for {_SILENCE_S:.0f} s")
+            reader.remove([lane for lane, position in reader.positions.items() if position >= ends[lane]])
+    finally:
+        reader.remove(list(reader.positions))
+
+
+def first_records(cluster: Cluster, lanes: Iterable[Lane]) -> dict[Lane, Message]:
+    """The oldest committed record of each lane that has one."""
+    starts = cluster.earliest(lanes)
+    ends, firsts = cluster.ends(starts), {}
+    if starts != ends:
+        with Reader(cluster.config) as reader:
+            for lane, messages in read_with(cluster.config, reader, starts, ends, batch=100):
+                firsts.setdefault(lane, messages[0])
+                reader.remove([lane])
+    return firsts

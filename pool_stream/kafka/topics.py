@@ -1,0 +1,182 @@
+"""Questions to the cluster about topics and offsets. Every one has a deadline, and none is asked by the worker's loop."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import ConfigResource, NewTopic, ResourceType  # type: ignore[attr-defined]
+
+from pool_stream.config.model import Config
+from pool_stream.domain.errors import PoolStreamError
+from pool_stream.kafka import clients
+from pool_stream.kafka.lanes import Lane, Layout, Topic
+
+TIMEOUT_S = 5.0
+JOURNAL_PARTITIONS = 12  # the most workers that can own pools
+INPUT_PARTITIONS = 4
+_LEAST_RETENTION_MS = 7 * 24 * 3_600_000
+_APPEAR_S = 15.0
+
+
+class MissingTopics(PoolStreamError):
+    pass
+
+
+def read_topic_names(config: Config) -> list[str]:
+    topics = config.topics
+    return [*(source.topic for source in (*topics.recalls, *topics.outcomes)), topics.journal]
+
+
+def all_topic_names(config: Config) -> list[str]:
+    queues = (queue.topic for rules in config.pools.values() for queue in rules.queues.values())
+    return list(dict.fromkeys([*read_topic_names(config), config.topics.drops, config.topics.dead_letters, *queues]))
+
+
+def needed_retention_ms(config: Config) -> int:
+    """How far back a restore may have to read."""
+    return max(max(r.dedup_ttl_ms + r.max_age_ms, r.pacing.review_timeout_ms) for r in config.pools.values())
+
+
+class Cluster:
+    """Safe to share between threads."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._last_error: KafkaError | None = None
+        self._admin = clients.admin(config, error_cb=self._note_error)
+
+    def describe(self, names: Iterable[str]) -> dict[str, Topic]:
+        """The topics that exist and that we may see."""
+        topics = {}
+        with self._asking("describe the topics"):
+            futures = self._admin.describe_topics(TopicCollection(list(names)), request_timeout=TIMEOUT_S)
+            for name, future in futures.items():
+                if found := _result(future, KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_AUTHORIZATION_FAILED):
+                    topics[name] = Topic(
+                        name, f"{found.topic_id.get_least_significant_bits() & 2**48 - 1:x}", len(found.partitions)
+                    )
+        return topics
+
+    def layout(self) -> Layout:
+        return self._layout(self.describe(all_topic_names(self.config)))
+
+    def ensure_topics(self, names: Iterable[str] | None = None) -> dict[str, Topic]:
+        """Creates those that are missing (by default, of all the deployment's), or raises MissingTopics."""
+        names = list(all_topic_names(self.config) if names is None else names)
+        topics = self.describe(names)
+        if missing := [name for name in names if name not in topics]:
+            if not self.config.topics.create:
+                raise self._missing(missing)
+            self._create(missing)
+            deadline = time.monotonic() + _APPEAR_S
+            while len(topics := self.describe(names)) < len(names):  # the metadata lags behind the creation
+                if time.monotonic() > deadline:
+                    raise clients.trouble(self.config, "show the new topics", "they did not appear in time")
+                time.sleep(0.1)
+        return topics
+
+    def settings(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
+        with self._asking("describe the topics' settings"):
+            resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+            futures = self._admin.describe_configs(resources, request_timeout=TIMEOUT_S) if resources else {}
+            return {
+                of.name: {key: entry.value for key, entry in _result(future).items()} for of, future in futures.items()
+            }
+
+    def earliest(self, lanes: Iterable[Lane]) -> dict[Lane, int]:
+        return self._offsets(lanes, OFFSET_BEGINNING, self._lookups.offsets_for_times)
+
+    def ends(self, lanes: Iterable[Lane]) -> dict[Lane, int]:
+        """The last stable offsets: an open transaction holds them back."""
+        return self._offsets(lanes, OFFSET_END, self._lookups.offsets_for_times)
+
+    def at_time(self, lanes: Iterable[Lane], time_ms: int) -> dict[Lane, int]:
+        ends = self.ends(lanes)  # first, so that a record that arrives meanwhile is not passed over
+        found = self._offsets(ends, max(0, time_ms), self._lookups.offsets_for_times)
+        return {lane: offset if offset >= 0 else ends[lane] for lane, offset in found.items()}
+
+    def committed(self, lanes: Iterable[Lane]) -> dict[Lane, int]:
+        """The group's offsets, where it has any. It fails while an open transaction is about to move one."""
+        return {lane: at for lane, at in self._offsets(lanes, 0, self._lookups.committed).items() if at >= 0}
+
+    @cached_property
+    def _lookups(self) -> Consumer:
+        return clients.consumer(self.config)
+
+    def _offsets(self, lanes: Iterable[Lane], query: int, ask: Callable[..., list[TopicPartition]]) -> dict[Lane, int]:
+        by_partition = {(lane.topic, lane.partition): lane for lane in lanes}
+        if not by_partition:
+            return {}
+        with self._asking("look up offsets"):
+            self._lookups.poll(0)  # or its error events would pile up
+            found = ask(
+                [TopicPartition(topic, partition, query) for topic, partition in by_partition], timeout=TIMEOUT_S
+            )
+            for partition in found:
+                if partition.error:
+                    raise KafkaException(partition.error)
+        return {by_partition[partition.topic, partition.partition]: partition.offset for partition in found}
+
+    def _layout(self, topics: dict[str, Topic]) -> Layout:
+        if missing := [name for name in read_topic_names(self.config) if name not in topics]:
+            raise self._missing(missing)
+        return Layout(self.config.topics, topics)
+
+    def _missing(self, names: list[str]) -> MissingTopics:
+        mend = (
+            "`pool-stream run` creates them"
+            if self.config.topics.create
+            else "Create them, or set topics.create to true"
+        )
+        return MissingTopics(
+            f"These topics don't exist, or this Kafka user may not see them: {', '.join(names)}. {mend}."
+        )
+
+    def _create(self, names: list[str]) -> None:
+        partitions = dict.fromkeys(read_topic_names(self.config), INPUT_PARTITIONS)
+        partitions[self.config.topics.journal] = JOURNAL_PARTITIONS
+        retention_ms = max(_LEAST_RETENTION_MS, 2 * needed_retention_ms(self.config))
+        settings = {"retention.ms": str(retention_ms), "retention.bytes": "-1", "cleanup.policy": "delete"}
+        # One partition keeps a queue in order.
+        topics = [NewTopic(name, partitions.get(name, 1), -1, config=settings) for name in names]
+        with self._asking(f"create {', '.join(names[:5])}"):
+            for future in self._admin.create_topics(topics, request_timeout=4 * TIMEOUT_S).values():
+                _result(future, KafkaError.TOPIC_ALREADY_EXISTS)
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error
+
+    @contextmanager
+    def _asking(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except (KafkaException, TimeoutError) as error:
+            self._admin.poll(0)
+            cause = error.args[0] if isinstance(error, KafkaException) else KafkaError(KafkaError._TIMED_OUT)
+            if cause.code() in (KafkaError._TIMED_OUT, KafkaError._TRANSPORT):  # the connection's error says more
+                cause = self._last_error or cause
+            raise clients.trouble(self.config, doing, cause) from None
+        self._admin.poll(0)
+        self._last_error = None
+
+
+def _result(future: "Future[Any]", *tolerated: int) -> Any:
+    try:
+        return future.result(5 * TIMEOUT_S)
+    except KafkaException as error:
+        if error.args[0].code() in tolerated:
+            return None
+        raise

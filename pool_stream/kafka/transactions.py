@@ -1,0 +1,227 @@
+"""One transaction at a time: produce, flush, send offsets, commit.
+
+Each producer lives on a thread of its own, which can be left behind: after a broker restart a call may never return.
+"""
+
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+
+from pool_stream.config.model import Config
+from pool_stream.kafka import clients
+from pool_stream.kafka.clients import KafkaTrouble
+from pool_stream.kafka.lanes import Lane
+
+T = TypeVar("T")
+
+_FLUSH_S = 4.0
+_CALL_S = 5.0
+_GRACE_S = 1.0  # past a call's own timeout, before its thread is left behind
+_SLOW_COMMIT_S = 2.0
+_INIT_S = 10.0
+_MAX_RETRIES = 3
+_PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
+
+
+class Outgoing(NamedTuple):
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    partition: int = -1  # if given, the commit tells the record's offset
+    headers: list[tuple[str, str | bytes | None]] | None = None
+
+
+class Aborted(KafkaTrouble):
+    """The transaction has had no effect. If the brokers answered but refused a record, `refused` holds suspect topics."""
+
+    def __init__(self, message: str, refused: set[str] | None = None) -> None:
+        super().__init__(message)
+        self.refused = refused
+
+
+class InDoubt(KafkaTrouble):
+    """The transaction may have been committed, or may be yet."""
+
+
+class Transactor:
+    def __init__(self, config: Config, worker_id: str) -> None:
+        self._config, self._id = config, f"{config.name}.{worker_id}"
+        self._begin_epoch()
+
+    def is_ready(self) -> bool:
+        """Never blocks. A new producer is ready once the broker has ended all that its predecessor left open."""
+        if not self._initialised.done():
+            if time.monotonic() < self._initialise_by:
+                return False
+            cause: Any = "it did not answer in time"
+        elif not (cause := self._initialised.exception()):
+            return True
+        elif time.monotonic() < self._initialise_by - _INIT_S:  # a refusal comes at once: don't spin on it
+            return False
+        self._renew()
+        raise clients.trouble(self._config, "start a transactional producer", cause)
+
+    def commit(self, records: Sequence[Outgoing], offsets: Mapping[Lane, int], fence: object) -> list[int]:
+        """Gives the offsets of the records that name their partition. Raises Aborted or InDoubt."""
+        assert offsets, "without an offset, the broker does not check the fence"
+        producer = self._producer
+        try:
+            placed = producer.wait(partial(producer.write, records), _FLUSH_S + len(records) / 10_000)
+        except (KafkaException, TimeoutError) as error:
+            raise self._abort("take this round's records", error, producer.refused()) from None
+        try:
+            producer.wait(partial(producer.send_offsets, offsets, fence), _CALL_S)
+        except (KafkaException, TimeoutError) as error:
+            raise self._abort("add offsets to the transaction", error, None) from None
+        started = time.monotonic()
+        try:
+            was_disturbed = producer.wait(producer.commit, _CALL_S)
+        except (KafkaException, TimeoutError) as error:
+            self._renew()
+            raise InDoubt(str(self._trouble("confirm a commit", error))) from None
+        if was_disturbed or time.monotonic() - started > _SLOW_COMMIT_S:
+            self._renew()  # a copy of the commit request may still be on its way, and would end the next transaction
+        return placed
+
+    def close(self) -> None:
+        self._producer.discard()
+
+    def _abort(self, doing: str, error: KafkaException | TimeoutError, refused: set[str] | None) -> Aborted:
+        message = str(self._trouble(doing, error))
+        if isinstance(error, KafkaException) and not error.args[0].fatal():
+            try:
+                self._producer.wait(self._producer.abort, _CALL_S)
+                if not self._producer.was_disturbed():
+                    return Aborted(message, refused)
+            except (KafkaException, TimeoutError):
+                pass  # the next producer's start aborts it
+        self._renew()
+        return Aborted(message)
+
+    def _trouble(self, doing: str, error: KafkaException | TimeoutError) -> KafkaTrouble:
+        return clients.trouble(self._config, doing, error if isinstance(error, KafkaException) else "the call hangs")
+
+    def _renew(self) -> None:
+        self._producer.discard()
+        self._begin_epoch()
+
+    def _begin_epoch(self) -> None:
+        self._producer = _Producer(self._config, self._id)
+        self._initialised = self._producer.start(self._producer.initialise)
+        self._initialise_by = time.monotonic() + _INIT_S + _GRACE_S
+
+
+class _Producer:
+    def __init__(self, config: Config, transactional_id: str) -> None:
+        self._errors: list[KafkaError] = []
+        self._undelivered: Counter[str] = Counter()
+        self._failed: dict[str, KafkaError] = {}
+        self._client = clients.transactional_producer(config, transactional_id, error_cb=self._errors.append)
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
+        threading.Thread(target=self._serve, name="producer", daemon=True).start()
+
+    def start(self, call: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._calls.put((call, future))
+        return future
+
+    def wait(self, call: Callable[[], T], timeout_s: float) -> T:
+        return self.start(call).result(timeout_s + _GRACE_S)
+
+    def discard(self) -> None:
+        self._calls.put(None)
+
+    def refused(self) -> set[str]:
+        return set(self._failed) or {topic for topic, count in self._undelivered.items() if count}
+
+    def initialise(self) -> None:
+        self._client.init_transactions(_INIT_S)
+
+    def write(self, records: Sequence[Outgoing]) -> list[int]:
+        client, placed, deadline = self._client, [], time.monotonic() + _FLUSH_S
+        client.poll(0)
+        self._errors.clear()
+        self._failed.clear()
+        self._undelivered = Counter(record.topic for record in records)
+        client.begin_transaction()
+        for topic, key, value, partition, headers in records:
+            report: Callable[[KafkaError | None, Message], None] = self._delivered
+            if partition >= 0:
+                report = partial(self._placed, placed, len(placed))
+                placed.append(-1)
+            while True:
+                try:
+                    client.produce(topic, value, key, partition, on_delivery=report, headers=headers)
+                    break
+                except BufferError:
+                    self._flush(deadline)
+                except KafkaException as error:
+                    if error.args[0].code() != KafkaError._STATE:
+                        self._failed[topic] = error.args[0]
+                    raise
+        # Before the offsets: a successor's marker must land behind every record of a worker that passes the fence.
+        self._flush(deadline)
+        return placed
+
+    def send_offsets(self, offsets: Mapping[Lane, int], fence: object) -> None:
+        partitions = [TopicPartition(lane.topic, lane.partition, offset) for lane, offset in offsets.items()]
+        _retrying(partial(self._client.send_offsets_to_transaction, partitions, fence))
+
+    def commit(self) -> bool:
+        _retrying(self._client.commit_transaction)
+        return self.was_disturbed()
+
+    def abort(self) -> None:
+        _retrying(self._client.abort_transaction)
+
+    def was_disturbed(self) -> bool:
+        self._client.poll(0)
+        return any(error.code() in (KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN) for error in self._errors)
+
+    def _flush(self, deadline: float) -> None:
+        left = self._client.flush(max(0.0, deadline - time.monotonic()))
+        for topic, error in self._failed.items():
+            raise KafkaException(KafkaError(error.code(), f"topic {topic}: {error.str()}"))
+        if left or self._undelivered.total():
+            raise KafkaException(
+                KafkaError(KafkaError._MSG_TIMED_OUT, f"no delivery to {', '.join(sorted(self.refused())[:5])}")
+            )
+
+    def _delivered(self, error: KafkaError | None, message: Message) -> None:
+        if error is None:
+            self._undelivered[message.topic() or ""] -= 1
+        elif error.code() not in _PURGED:
+            self._failed[message.topic() or ""] = error
+
+    def _placed(self, placed: list[int], index: int, error: KafkaError | None, message: Message) -> None:
+        self._delivered(error, message)
+        offset = message.offset()
+        placed[index] = -1 if offset is None else offset
+
+    def _serve(self) -> None:
+        while work := self._calls.get():
+            call, future = work
+            try:
+                future.set_result(call())
+            except Exception as error:
+                future.set_exception(error)
+        self._client.purge(blocking=False)
+        self._client.poll(0)
+        del self._client  # here, since its destructor can block too
+
+
+def _retrying(call: Callable[[float], None]) -> None:
+    deadline = time.monotonic() + _CALL_S
+    for attempts_left in reversed(range(_MAX_RETRIES)):
+        try:
+            return call(max(0.01, deadline - time.monotonic()))
+        except KafkaException as error:
+            if not (error.args[0].retriable() and attempts_left and time.monotonic() < deadline):
+                raise

@@ -1,0 +1,262 @@
+"""Every change to items and marks: read what the ids have, decide in Python, write if nothing moved meanwhile.
+
+The write also advances the cursors, so a record takes effect once however often it is offered.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from pool_stream.domain import admission, lifecycle
+from pool_stream.domain.events import Outcome, Recall
+from pool_stream.domain.state import Changes, Known, Settlement
+from pool_stream.store import codec, outbox, scripts, writes
+from pool_stream.store.jobs import Call, Job, Reply
+from pool_stream.store.link import StoreTrouble
+from pool_stream.store.shards import Shard, StoredPool
+
+BATCH = 1000  # records for one shard in one script; this is what keeps each call short
+_MAX_REQUEST_BYTES = 6 * 1024 * 1024
+_CONFLICTS_BEFORE_HALVING = 3
+_MAX_CONFLICTS = 40  # in a row
+
+
+class Record(Protocol):
+    item_id: str
+    offset: int
+
+
+R = TypeVar("R", bound=Record)
+Decide = Callable[[Known, list[R], Iterable[int]], Changes]
+
+
+class Span(NamedTuple, Generic[R]):
+    """All of a pool's records in offsets `start` to `end` (exclusive) of a lane. Without a lane no cursor is involved."""
+
+    lane: str | None
+    start: int
+    end: int
+    records: list[R]
+
+
+@dataclass(slots=True)
+class Applied:
+    gaps: set[str] = field(default_factory=set)  # lanes whose cursor was short of the span's start, or absent
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(slots=True)
+class _Named:
+    item_id: str
+    offset: int = 0
+
+
+def admit(pool: StoredPool, spans: Sequence[Span[Recall]], now: int) -> Job[Applied]:
+    def decide(known: Known, recalls: list[Recall], arrivals: Iterable[int]) -> Changes:
+        return admission.admit(pool.rules, known, recalls, arrivals, now)
+
+    return _apply(pool, spans, decide, now, grows=True)
+
+
+def record(pool: StoredPool, spans: Sequence[Span[Outcome]], now: int) -> Job[Applied]:
+    return _apply(pool, spans, lambda known, outcomes, _: lifecycle.record(known, outcomes), now)
+
+
+def settle(pool: StoredPool, spans: Sequence[Span[Settlement]], now: int) -> Job[Applied]:
+    return _apply(pool, spans, lambda known, settlements, _: lifecycle.settle(known, settlements, now), now)
+
+
+def time_out(pool: StoredPool, item_ids: Iterable[str], now: int) -> Job[Applied]:
+    return _apply_to(pool, item_ids, lambda known, ids: lifecycle.time_out(known, ids, now), now)
+
+
+def expire(pool: StoredPool, item_ids: Iterable[str], now: int) -> Job[Applied]:
+    return _apply_to(pool, item_ids, lambda known, ids: lifecycle.expire(pool.rules, known, ids, now), now)
+
+
+def rescore(pool: StoredPool, item_ids: Iterable[str], now: int) -> Job[Applied]:
+    return _apply_to(pool, item_ids, lambda known, ids: lifecycle.rescore(pool.rules, known, ids), now)
+
+
+def trim(pool: StoredPool, now: int) -> Job[Applied]:
+    """A write of nothing: each shard evicts some of what is over its capacity."""
+    return _apply(pool, [], lambda *_: Changes(), now, always=True)
+
+
+def read_call(shard: Shard, fields: list[bytes], lanes: list[str]) -> Call:
+    return shard.call(scripts.READ, {"lanes": lanes, "fields": fields, "capacity": shard.capacity})
+
+
+def known_from(reply: Reply) -> Known:
+    id_of = codec.id_of
+    items = {
+        (item_id := id_of(key)): codec.decode_item(item_id, entry) for key, entry in dict(reply.blobs[b"items"]).items()
+    }
+    marks = {id_of(key): codec.decode_mark(entry) for key, entry in dict(reply.blobs[b"marks"]).items()}
+    return Known(items, marks, reply.facts["horizon"])
+
+
+def _apply_to(
+    pool: StoredPool, item_ids: Iterable[str], decide: Callable[[Known, list[str]], Changes], now: int
+) -> Job[Applied]:
+    span = Span(None, 0, 0, [_Named(item_id) for item_id in dict.fromkeys(item_ids)])
+    return _apply(pool, [span], lambda known, named, _: decide(known, [one.item_id for one in named]), now)
+
+
+def _apply(
+    pool: StoredPool,
+    spans: Sequence[Span[R]],
+    decide: Decide[R],
+    now: int,
+    *,
+    grows: bool = False,
+    always: bool = False,
+) -> Job[Applied]:
+    applied, conflicts = Applied(), 0
+    todo = [spans]
+    while todo:
+        part = todo.pop()
+        size = sum(len(span.records) for span in part)
+        if size > BATCH * len(pool.shards) * 3 // 2:
+            result = "too_big"
+        else:
+            result = yield from _Attempt(pool, part, applied, now, grows, always).run(decide)
+        conflicts = conflicts + (result == "conflict") if result != "ok" else 0
+        if conflicts > _MAX_CONFLICTS:
+            raise StoreTrouble("busy", f"Other workers keep changing the same items of pool {pool.rules.pool_id!r}.")
+        if result == "ok":
+            continue
+        if size > 1 and (result == "too_big" or conflicts > _CONFLICTS_BEFORE_HALVING):
+            todo += reversed(_cut(part, min(size // 2, BATCH * len(pool.shards))))
+        else:
+            todo.append(part)
+    return applied
+
+
+def _cut(spans: Sequence[Span[R]], size: int) -> list[list[Span[R]]]:
+    """Parts of `size` records. A cut within one offset (a journal record) leaves the cursor before it."""
+    parts: list[list[Span[R]]] = [[]]
+    room = size
+    for lane, start, end, records in spans:
+        taken = 0
+        while len(records) - taken > room:
+            middle = records[taken + room].offset
+            parts[-1].append(Span(lane, start, middle, records[taken : taken + room]))
+            parts.append([])
+            start, taken, room = middle, taken + room, size
+        parts[-1].append(Span(lane, start, end, records[taken:]))
+        room -= len(records) - taken
+    return parts
+
+
+@dataclass(slots=True)
+class _Attempt(Generic[R]):
+    pool: StoredPool
+    spans: Sequence[Span[R]]
+    applied: Applied
+    now: int
+    grows: bool
+    always: bool
+
+    def run(self, decide: Decide[R]) -> Job[str]:
+        """Gives ok, conflict or too_big."""
+        shards = self.pool.shards
+        records = [record for span in self.spans for record in span.records]
+        item_ids = [record.item_id for record in records]
+        fields = codec.fields_of(item_ids)
+        members = _by_shard(fields, len(shards))
+        lanes = [span.lane for span in self.spans if span.lane]
+        reads = yield [read_call(shard, _pick(fields, members[shard.index]), lanes) for shard in shards]
+        if any(read.result == "too_big" for read in reads):
+            return "too_big"
+
+        # One count of arrivals over all shards, so that ties between them leave in order too.
+        first_arrival = 1 + max(read.facts.get("arrival", 0) for read in reads)
+        field_of = dict(zip(item_ids, fields, strict=True))
+        calls, counts = [], []
+        for shard, read in zip(shards, reads, strict=True):
+            if read.result == "empty":
+                self.applied.gaps.update(lanes)
+                continue
+            moves, wanted = self._unapplied(dict(read.facts["cursors"]), members[shard.index])
+            if not (moves or wanted or self.always):
+                continue
+            known = known_from(read)
+            changes = decide(known, _pick(records, wanted), _shifted(wanted, first_arrival))
+            request = self._request(shard, read, known, changes, field_of)
+            request |= {"cursors": moves, "arrival": first_arrival - 1 + len(records)}
+            calls.append(shard.call(scripts.WRITE_RECALLS if self.grows else scripts.WRITE, request))
+            counts.append(changes.counts)
+        if len(records) > 1 and any(len(call.request) > _MAX_REQUEST_BYTES for call in calls):
+            return "too_big"
+        return self._conclude((yield calls), counts) if calls else "ok"
+
+    def _unapplied(self, cursors: dict[str, int], members: Sequence[int]) -> tuple[dict[str, list[int]], Sequence[int]]:
+        """The cursor moves of a shard, and which of its records it has yet to apply."""
+        moves: dict[str, list[int]] = {}
+        skipped: set[int] = set()
+        first = 0
+        for lane, start, end, records in self.spans:
+            cursor = cursors.get(lane, -1) if lane else start
+            if lane and cursor < start:
+                self.applied.gaps.add(lane)
+                skipped.update(range(first, first + len(records)))
+            elif lane:
+                if cursor > start:
+                    skipped.update(index for index, record in enumerate(records, first) if record.offset < cursor)
+                if cursor < end or (records and records[-1].offset >= cursor):
+                    moves[lane] = [cursor, max(cursor, end)]
+            first += len(records)
+        return moves, [index for index in members if index not in skipped] if skipped else members
+
+    def _request(
+        self, shard: Shard, read: Reply, known: Known, changes: Changes, fields: dict[str, bytes]
+    ) -> dict[str, Any]:
+        pool = self.pool
+        if self.grows and "cutoff" in read.facts:
+            writes.drop_hopeless(changes, known, float(read.facts["cutoff"]))
+        entries = (
+            outbox.entries_of(changes.drops, changes.refused, self.now, pool.rules.version) if pool.is_primary else []
+        )
+        return {
+            **writes.describe(changes, known, fields),
+            **pool.writing(self.now),
+            "read_stamp": read.facts["stamp"],
+            "expected": {"items": read.blobs[b"items"], "marks": read.blobs[b"marks"]},
+            "outbox": entries,
+            "capacity": shard.capacity,
+            "grows": self.grows,
+        }
+
+    def _conclude(self, replies: list[Reply], counts: list[Counter[str]]) -> str:
+        for reply, counted in zip(replies, counts, strict=True):
+            if reply.result == "ok":
+                self.applied.counts.update(counted)
+        results = {reply.result for reply in replies}
+        if "outbox_full" in results:
+            raise StoreTrouble(
+                "full",
+                f"Pool {self.pool.rules.pool_id!r} has too many unpublished drops: its recalls wait for its owner.",
+            )
+        return "conflict" if "conflict" in results else "ok"
+
+
+def _by_shard(fields: list[bytes], shards: int) -> Sequence[Sequence[int]]:
+    if shards == 1:
+        return [range(len(fields))]
+    members: list[list[int]] = [[] for _ in range(shards)]
+    for index, key in enumerate(fields):
+        members[codec.shard_of(key, shards)].append(index)
+    return members
+
+
+_T = TypeVar("_T")
+
+
+def _pick(values: list[_T], indexes: Sequence[int]) -> list[_T]:
+    return values if len(indexes) == len(values) else [values[index] for index in indexes]
+
+
+def _shifted(indexes: Sequence[int], by: int) -> Iterable[int]:
+    return map(by.__add__, indexes)

@@ -1,0 +1,168 @@
+"""Runs many conversations with Redis side by side.
+
+A job is a generator: it yields a list of script calls and is sent their replies, or has StoreTrouble thrown into it. All
+jobs of a flight take each turn together, in one write to each server, so 1,000 pools cost no more round trips than one.
+"""
+
+from collections.abc import Generator, Hashable, Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import hiredis
+import msgpack
+import redis
+
+from pool_stream.store import scripts
+from pool_stream.store.link import Link, Node, StoreTrouble
+from pool_stream.store.scripts import Script
+from pool_stream.store.topology import show
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+
+
+class Call(NamedTuple):
+    link: Link
+    slot: int
+    script: Script
+    keys: tuple[str, ...]
+    request: bytes
+
+
+class Reply(NamedTuple):
+    result: str
+    facts: dict[str, Any]
+    blobs: dict[bytes, Any]
+
+
+Job = Generator[list[Call], list[Reply], T]
+
+
+def pack(value: object) -> bytes:
+    """Redis's MessagePack reader has no binary type; its strings hold any bytes."""
+    packed: bytes = msgpack.packb(value, use_bin_type=False)
+    return packed
+
+
+class Flight(Generic[K, T]):
+    """Starts the jobs. Between calls of `step` their requests are with Redis, and the caller is free to work."""
+
+    def __init__(self, jobs: Mapping[K, Job[T]]) -> None:
+        self._results: dict[K, T | StoreTrouble] = {}
+        self._waiting: list[tuple[K, Job[T], int, int]] = []
+        self._turn(((key, job, None) for key, job in jobs.items()))
+
+    def step(self) -> None:
+        replies = self._exchange.replies()
+        self._turn((key, job, replies[start:end]) for key, job, start, end in self._waiting)
+
+    def finish(self) -> dict[K, T | StoreTrouble]:
+        while self._waiting:
+            self.step()
+        return self._results
+
+    def _turn(self, resumed: Generator[tuple[K, Job[T], Any]]) -> None:
+        calls: list[Call] = []
+        waiting = []
+        for key, job, replies in resumed:
+            trouble = replies and next((reply for reply in replies if isinstance(reply, StoreTrouble)), None)
+            try:
+                asked = job.throw(trouble) if trouble else job.send(replies)
+            except StopIteration as stop:
+                self._results[key] = stop.value
+            except StoreTrouble as error:
+                self._results[key] = error
+            else:
+                waiting.append((key, job, len(calls), len(calls) + len(asked)))
+                calls += asked
+        self._waiting = waiting
+        self._exchange = _Exchange(calls)
+
+
+def run_all(jobs: Mapping[K, Job[T]]) -> dict[K, T | StoreTrouble]:
+    return Flight(jobs).finish()
+
+
+def run(job: Job[T]) -> T:
+    result = run_all({None: job})[None]
+    if isinstance(result, StoreTrouble):
+        raise result
+    return result
+
+
+class _Exchange:
+    def __init__(self, calls: list[Call]) -> None:
+        self._calls = calls
+        self._replies: list[Any] = [None] * len(calls)
+        self._sent: list[tuple[Node, Any, list[int]]] = []
+        by_node: dict[Node, list[int]] = {}
+        for index, call in enumerate(calls):
+            try:
+                by_node.setdefault(call.link.node(call.slot), []).append(index)
+            except StoreTrouble as trouble:
+                self._replies[index] = trouble
+        for node, indexes in by_node.items():
+            connection = None
+            try:
+                connection = node.connections.get_connection()  # type: ignore[no-untyped-call]
+                self._send(connection, indexes)
+                self._sent.append((node, connection, indexes))
+            except redis.RedisError as error:
+                self._give_up(node, connection, indexes, error)
+
+    def replies(self) -> list[Reply | StoreTrouble]:
+        for node, connection, indexes in self._sent:
+            try:
+                if unknown := self._receive(
+                    node, connection, indexes
+                ):  # a restart or failover empties the script cache
+                    for script in scripts.ALL:
+                        connection.send_command("SCRIPT", "LOAD", script.source)
+                        connection.read_response()
+                    self._send(connection, unknown)
+                    self._receive(node, connection, unknown)
+                node.connections.release(connection)
+            except redis.RedisError as error:
+                self._give_up(node, connection, indexes, error)
+        return self._replies
+
+    def _send(self, connection: Any, indexes: list[int]) -> None:
+        calls = (self._calls[index] for index in indexes)
+        commands = [hiredis.pack_command(("EVALSHA", c.script.sha, len(c.keys), *c.keys, c.request)) for c in calls]
+        connection.send_packed_command([b"".join(commands)], check_health=False)
+
+    def _receive(self, node: Node, connection: Any, indexes: list[int]) -> list[int]:
+        unknown = []
+        for index in indexes:
+            try:
+                text, binary = connection.read_response()
+            except redis.ResponseError as error:
+                self._replies[index] = _explain(node, self._calls[index], error)
+                if isinstance(error, redis.exceptions.NoScriptError):
+                    unknown.append(index)
+            else:
+                facts = msgpack.unpackb(text)
+                self._replies[index] = Reply(facts["result"], facts, msgpack.unpackb(binary, raw=True) or {})
+        return unknown
+
+    def _give_up(self, node: Node, connection: Any, indexes: list[int], error: Exception) -> None:
+        if connection:
+            connection.disconnect()
+            node.connections.release(connection)
+        trouble = node.fail(error)
+        for index in indexes:
+            self._replies[index] = trouble
+
+
+def _explain(node: Node, call: Call, error: redis.ResponseError) -> StoreTrouble:
+    where, errors = f"Redis ({node.link.role}) at {show(node.address)}", redis.exceptions
+    if isinstance(error, errors.OutOfMemoryError):
+        return StoreTrouble(
+            "full",
+            f"{where} is at maxmemory: recalls wait in Kafka and dispatch goes on. Raise maxmemory or lower capacity.",
+        )
+    if isinstance(error, errors.AskError | errors.TryAgainError | errors.ClusterDownError):
+        node.link.look_again()
+        return StoreTrouble("busy", f"{where} does not serve slot {call.slot} just now; the cluster is changing.")
+    if isinstance(error, errors.ReadOnlyError) or str(error).startswith("BUSY"):
+        return node.fail(error)
+    return StoreTrouble("error", f"{where} refused the {call.script.name} script: {error}")

@@ -1,0 +1,137 @@
+-- A table is one map spread over hashes ("buckets") by linear hashing. A field begins with three bytes of its own hash.
+-- Bucket `buckets - round` is the next to split. While `moving` is set, the newest bucket is still being filled from its
+-- parent, a few entries at a time, and both are consulted.
+
+local SCAN_STEP = 100
+
+local function bucket_key(map, bucket)
+  return prefix .. map.name .. ':' .. bucket
+end
+
+local function bucket_of(map, field)
+  local bucket = struct.unpack('>I3', field) % (2 * map.round)
+  return bucket < map.buckets and bucket or bucket - map.round
+end
+
+-- `list` is fields, or with a `stride` of 2 field, value, field, value, ...
+local function by_bucket(map, list, stride)
+  if map.buckets == 1 then
+    return { [0] = list }
+  end
+  local groups = {}
+  for i = 1, #list, stride do
+    local bucket = bucket_of(map, list[i])
+    local group = groups[bucket] or {}
+    groups[bucket] = group
+    group[#group + 1] = list[i]
+    if stride == 2 then
+      group[#group + 1] = list[i + 1]
+    end
+  end
+  return groups
+end
+
+local function parent_key(map, bucket)
+  return map.moving and bucket == map.buckets - 1 and bucket_key(map, bucket - map.round)
+end
+
+-- Returns field -> value for those that exist, or nil if that is more than one call should read.
+local function table_get(map, fields)
+  local found, bytes = {}, 0
+  if map.size == 0 then
+    return found
+  end
+  local step = math.max(1, math.min(MAX_ARGUMENTS, math.floor(MAX_BYTES / map.largest)))
+  for bucket, group in pairs(by_bucket(map, fields, 1)) do
+    for _, key in ipairs({ bucket_key(map, bucket), parent_key(map, bucket) or nil }) do
+      for first = 1, #group, step do
+        local values = redis.call('HMGET', key, unpack(group, first, math.min(first + step - 1, #group)))
+        for i = 1, #values do
+          if values[i] then
+            found[group[first + i - 1]] = values[i]
+            bytes = bytes + #values[i]
+          end
+        end
+        if bytes > MAX_BYTES and #fields > 1 then
+          return nil
+        end
+      end
+    end
+  end
+  return found
+end
+
+local function table_set(map, entries)
+  for i = 2, #entries, 2 do
+    if #entries[i] > map.largest then
+      map.largest = #entries[i]
+    end
+  end
+  for bucket, group in pairs(by_bucket(map, entries, 2)) do
+    map.size = map.size + call_over('HSET', bucket_key(map, bucket), group)
+    if parent_key(map, bucket) then
+      local fields = {}
+      for i = 1, #group, 2 do
+        fields[#fields + 1] = group[i]
+      end
+      map.size = map.size - call_over('HDEL', parent_key(map, bucket), fields)
+    end
+  end
+end
+
+local function table_delete(map, fields)
+  for bucket, group in pairs(by_bucket(map, fields, 1)) do
+    map.size = map.size - call_over('HDEL', bucket_key(map, bucket), group)
+    if parent_key(map, bucket) then
+      map.size = map.size - call_over('HDEL', parent_key(map, bucket), group)
+    end
+  end
+end
+
+-- Returns the next cursor, a page of field, value, ..., and what the page cost in entries of ordinary size.
+local function scan_bucket(map, bucket, cursor)
+  local step = math.max(1, math.min(SCAN_STEP, math.floor(MAX_BYTES / map.largest)))
+  local page = redis.call('HSCAN', bucket_key(map, bucket), cursor, 'COUNT', step)
+  local flat, bytes = page[2], 0
+  for i = 2, #flat, 2 do
+    bytes = bytes + #flat[i]
+  end
+  return page[1], flat, 1 + math.max(#flat / 2, bytes / 1024)
+end
+
+-- One page of a walk that meets every entry which stays throughout: entries only ever move to later buckets.
+-- `place` is { bucket, cursor }. Also returns whether the walk is over.
+local function table_scan(map, place)
+  local flat, cost
+  place.cursor, flat, cost = scan_bucket(map, place.bucket, place.cursor)
+  if place.cursor == '0' then
+    place.bucket = place.bucket + 1
+  end
+  return flat, cost, place.bucket >= map.buckets
+end
+
+-- Visits about `budget` entries at most.
+local function table_balance(map, limit, budget)
+  while budget > 0 and (map.moving or map.size > limit * map.round) do
+    if not map.moving then
+      map.buckets, map.moving = map.buckets + 1, '0'
+    end
+    local child = map.buckets - 1
+    local cursor, flat, cost = scan_bucket(map, child - map.round, map.moving)
+    local entries, fields = {}, {}
+    for i = 1, #flat, 2 do
+      if bucket_of(map, flat[i]) == child then
+        fields[#fields + 1] = flat[i]
+        entries[#entries + 1] = flat[i]
+        entries[#entries + 1] = flat[i + 1]
+      end
+    end
+    call_over('HSET', bucket_key(map, child), entries)
+    call_over('HDEL', bucket_key(map, child - map.round), fields)
+    budget = budget - cost
+    map.moving = cursor ~= '0' and cursor or nil
+    if not map.moving and map.buckets == 2 * map.round then
+      map.round = map.buckets
+    end
+  end
+end

@@ -1,0 +1,24 @@
+#!lua flags=no-writes
+-- A page of an order, best first, with the marks of its items. Nothing is claimed.
+-- Request: order, skip, count; lane and offset, if the journal must have been applied up to there.
+-- Result: ok (`more` says whether the order goes on) | behind
+-- @include shard
+-- @include order
+-- @include table
+
+if not state or (request.lane and (cursor_of(request.lane) or -1) < request.offset) then
+  return reply('behind')
+end
+local order = order_named(request.order)
+local members, wanted = order_highest(order, request.skip, request.count), request.count
+local fields, items, marks
+repeat
+  fields = {}
+  for i = 1, math.min(wanted, #members) do
+    fields[i] = members[i]:sub(13)
+  end
+  items, marks = table_get(state.items, fields), table_get(state.marks, fields)
+  wanted = math.ceil(wanted / 2)
+until items and marks
+return reply('ok', { more = request.skip + #fields < order.size, horizon = state.horizon },
+  { fields = fields, items = items, marks = marks })

@@ -1,0 +1,27 @@
+#!lua flags=no-writes
+-- What a decision needs: the cursors, and the items and marks of those ids that the shard knows.
+-- Request: lanes, fields, capacity.
+-- Result: ok | empty (the shard is not set up) | too_big (ask for fewer)
+-- @include shard
+-- @include order
+-- @include table
+
+if not state then
+  return reply('empty')
+end
+local items, marks = table_get(state.items, request.fields), table_get(state.marks, request.fields)
+if not items or not marks then
+  return reply('too_big')
+end
+local cursors = {}
+for _, lane in ipairs(request.lanes) do
+  cursors[lane] = cursor_of(lane)
+end
+local regular = order_named('regular')
+return reply('ok', {
+  cursors = cursors,
+  stamp = state.stamp,
+  arrival = state.arrival,
+  horizon = state.horizon,
+  cutoff = regular.size >= request.capacity and order_lowest_score(regular) or nil,
+}, { items = items, marks = marks })

@@ -1,0 +1,20 @@
+#!lua flags=no-writes
+-- The fields of a page of items, for a walk by a client.
+-- Request: bucket, cursor.
+-- Result: ok (with the next bucket and cursor, and `done`) | empty
+-- @include shard
+-- @include table
+
+if not state then
+  return reply('empty')
+end
+local fields, budget, done = {}, 900, request.bucket >= state.items.buckets
+while budget > 0 and not done do
+  local flat, cost
+  flat, cost, done = table_scan(state.items, request)
+  budget = budget - cost
+  for i = 1, #flat, 2 do
+    fields[#fields + 1] = flat[i]
+  end
+end
+return reply('ok', { bucket = request.bucket, cursor = request.cursor, done = done }, { fields = fields })

@@ -1,0 +1,59 @@
+#!lua flags=no-writes
+-- The shard's figures, for a round or for `status`.
+-- Request: now; lanes (the cursors wanted; all if absent); observed (a stream id, to get the observations after it).
+-- Result: ok | empty
+-- @include shard
+-- @include order
+
+local MAX_OVERDUE = 500
+local MAX_OBSERVATION_ENTRIES = 200
+
+if not state then
+  return reply('empty')
+end
+
+local cursors = request.lanes and {} or all_cursors()
+for _, lane in ipairs(request.lanes or {}) do
+  cursors[lane] = cursor_of(lane)
+end
+
+local behind = {}
+for lane, goal in pairs(state.goals) do
+  behind[lane] = goal - cursor_of(lane)
+end
+
+local sizes, overdue = {}, {}
+for name, order in pairs(state.orders) do
+  sizes[name] = order.size
+  if order.size > 0 and #overdue < MAX_OVERDUE and name:sub(1, 8) == 'backlog:' then
+    local key = segment_key(order, order.segments[1])
+    local now = string.format('%d', request.now)
+    for _, member in ipairs(redis.call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, MAX_OVERDUE - #overdue)) do
+      overdue[#overdue + 1] = member
+    end
+  end
+end
+
+local observed, observations = request.observed, {}
+if observed then
+  local key = prefix .. 'observations'
+  for i, entry in ipairs(redis.call('XRANGE', key, '(' .. observed, '+', 'COUNT', MAX_OBSERVATION_ENTRIES)) do
+    observed, observations[i] = entry[1], entry[2][2]
+  end
+end
+
+local regular = order_named('regular')
+return reply('ok', {
+  cursors = cursors,
+  behind = behind,
+  problems = state.problems,
+  counts = state.counts,
+  sizes = sizes,
+  marks = state.marks.size,
+  segments = #regular.segments,
+  lowest_score = regular.size > 0 and order_lowest_score(regular) or nil,
+  outbox = redis.call('LLEN', prefix .. 'outbox'),
+  swept_at = state.swept_at,
+  sweeping = state.sweep ~= nil,
+  observed = observed,
+}, { overdue = overdue, observations = observations })

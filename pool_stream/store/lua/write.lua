@@ -1,0 +1,98 @@
+#!lua flags=allow-oom
+-- Carries out a decision and advances the cursors of its records, or does nothing at all.
+-- Request:
+--   cursors      lane -> { the cursor as read, its new value }
+--   read_stamp   the shard's stamp when it was read; if it still stands, so do the entries
+--   fields, expected   the ids that change, and their items and marks as read
+--   items, marks       { set = field, value, ...; delete = fields }
+--   orders       name -> { remove = score, member, ...; add = likewise }
+--   outbox, observations, counts, arrival, latest_until, latest_expiry
+--   grows        whether to wait while the outbox is full. Such calls also run without `allow-oom`.
+-- Result: ok | conflict (read again) | outbox_full
+-- @include shard
+-- @include order
+-- @include table
+
+local MAX_OUTBOX_ENTRIES = 2000
+local MAX_OBSERVATION_ENTRIES = 1000
+local SPARE_WORK = 500 -- entries to evict or move beyond what this call's own writes need
+local PLACE_BYTES = 12 -- of a member, before its field
+
+local function is_as_read()
+  for lane, move in pairs(request.cursors) do
+    if cursor_of(lane) ~= move[1] then
+      return false
+    end
+  end
+  if state.stamp == request.read_stamp then
+    return true
+  end
+  for name, expected in pairs(request.expected) do
+    local found = table_get(state[name], request.fields)
+    for _, field in ipairs(request.fields) do
+      if not found or found[field] ~= expected[field] then
+        return false
+      end
+    end
+  end
+  return true
+end
+
+local function evict(most)
+  local regular = order_named('regular')
+  local excess = math.min(regular.size - request.capacity, most)
+  if excess <= 0 then
+    return
+  end
+  local popped, fields = order_pop_lowest(regular, excess), {}
+  for i = 1, excess do
+    fields[i] = popped[2 * i - 1]:sub(PLACE_BYTES + 1)
+  end
+  table_delete(state.items, fields)
+  count('evicted', excess)
+  to_outbox(cmsgpack.pack({ 'evicted', request.now, request.rules_version, popped }))
+end
+
+-- A failing script is not rolled back, so every check comes before the first write.
+if not state or not is_as_read() then
+  return reply('conflict')
+end
+if request.grows and redis.call('LLEN', prefix .. 'outbox') >= MAX_OUTBOX_ENTRIES then
+  return reply('outbox_full')
+end
+
+for _, name in ipairs({ 'items', 'marks' }) do
+  table_delete(state[name], request[name].delete)
+  table_set(state[name], request[name].set)
+end
+for name, change in pairs(request.orders) do
+  order_remove(order_named(name), change.remove)
+  order_add(order_named(name), change.add)
+end
+for _, entry in ipairs(request.outbox) do
+  to_outbox(entry)
+end
+evict(#request.fields + SPARE_WORK)
+
+for name, order in pairs(state.orders) do
+  local added = request.orders[name] and #request.orders[name].add / 2 or 0
+  order_balance(order, request.segment_size, 2 * added + SPARE_WORK)
+end
+for _, name in ipairs({ 'items', 'marks' }) do
+  table_balance(state[name], request.segment_size, 3 * #request[name].set / 2 + SPARE_WORK)
+end
+
+if request.observations then
+  redis.call('XADD', prefix .. 'observations', 'MAXLEN', MAX_OBSERVATION_ENTRIES, '*', 'o', request.observations)
+end
+for name, amount in pairs(request.counts) do
+  count(name, amount)
+end
+for _, name in ipairs({ 'arrival', 'latest_until', 'latest_expiry' }) do
+  state[name] = math.max(state[name], request[name])
+end
+for lane, move in pairs(request.cursors) do
+  set_cursor(lane, move[2])
+end
+save()
+return reply('ok')

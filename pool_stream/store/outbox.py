@@ -1,0 +1,80 @@
+"""What waits in a shard for the pool's owner to publish. It gets there in the script that causes it."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+import msgpack
+
+from pool_stream.domain.errors import Refusal
+from pool_stream.domain.events import Recall
+from pool_stream.domain.state import Drop
+from pool_stream.store.codec import PLACE_BYTES, to_msgpack
+
+
+@dataclass(slots=True)
+class Dropped:
+    at: int
+    rules_version: str
+    drops: list[Drop]
+
+
+@dataclass(slots=True)
+class Refused:
+    """A recall that this pool's rules, or the item it would merge into, made unusable."""
+
+    source: str
+    offset: int
+    recalled_at: int
+    key: bytes | None
+    value: bytes
+    code: str
+    message: str
+
+
+@dataclass(slots=True)
+class LowWater:
+    shard: int
+    horizon: int
+    cursors: dict[str, int]
+
+
+@dataclass(slots=True)
+class Outbox:
+    """The head of a pool's outboxes."""
+
+    dropped: list[Dropped] = field(default_factory=list)
+    refused: list[Refused] = field(default_factory=list)
+    low_waters: dict[int, LowWater] = field(default_factory=dict)  # the latest of each shard
+    digests: dict[int, list[str]] = field(default_factory=dict)
+    more: bool = False
+
+    def take(self, shard: int, entry: bytes, *, with_refusals: bool) -> bool:
+        # Lua writes its binary members as strings, so its entries are read raw.
+        is_python = entry[2:].startswith((b"dropped", b"refused"))
+        kind, *body = msgpack.unpackb(entry, raw=not is_python, use_list=False)
+        if kind == "dropped":
+            self.dropped.append(Dropped(body[0], body[1], list(body[2])))
+        elif kind == "refused":
+            if not with_refusals:
+                return False
+            self.refused += [Refused(*refused) for refused in body[0]]
+        elif kind == b"low_water":
+            cursors = {lane.decode(): offset for lane, offset in dict(body[2]).items()}
+            self.low_waters[shard] = LowWater(shard, body[1], cursors)
+        else:
+            reason, flat = kind.decode(), body[2]
+            drops: list[Drop] = [
+                (member[PLACE_BYTES + 3 :].decode(), reason, float(score), int.from_bytes(member[6:PLACE_BYTES]), False)
+                for member, score in zip(flat[::2], flat[1::2], strict=True)
+            ]
+            self.dropped.append(Dropped(body[0], body[1].decode(), drops))
+        self.digests.setdefault(shard, []).append(hashlib.sha1(entry, usedforsecurity=False).hexdigest())
+        return True
+
+
+def entries_of(drops: list[Drop], refused: list[tuple[Recall, Refusal]], now: int, rules_version: str) -> list[bytes]:
+    entries = [to_msgpack(("dropped", now, rules_version, drops))] if drops else []
+    if refused:
+        rows = [(r.source, r.offset, r.recalled_at, r.key, r.value, why.code, why.message) for r, why in refused]
+        entries.append(to_msgpack(("refused", rows)))
+    return entries

@@ -1,0 +1,209 @@
+"""Reading a pool: its figures, its best items, and what it knows of given ids."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pool_stream.domain import lifecycle
+from pool_stream.domain.events import Observation
+from pool_stream.domain.state import NO_MARK, Item, Known, Mark
+from pool_stream.store import changes, codec, scripts
+from pool_stream.store.jobs import Job, Reply, run
+from pool_stream.store.link import StoreTrouble
+from pool_stream.store.shards import StoredPool
+
+_PAGE = 1000
+_MAX_PEEK_BYTES = 16 * 1024 * 1024  # of items taken
+_MAX_PASSED_OVER = 5000  # expired or blocked items that one peek looks past
+
+
+@dataclass(slots=True)
+class Survey:
+    """A pool's figures, summed over its shards."""
+
+    empty_shards: int = 0  # not set up: new, or lost
+    cursors: dict[str, int] = field(
+        default_factory=dict
+    )  # the least of the shards that are set up; absent if one lacks it
+    behind: dict[str, int] = field(default_factory=dict)  # offsets left to read, of the lanes that are being caught up
+    problems: dict[str, str] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    regular: int = 0
+    must_review: int = 0
+    marks: int = 0
+    segments: int = 0
+    backlogs: dict[str, int] = field(default_factory=dict)
+    cutoff_score: float | None = None  # the lowest score held by a full shard
+    over_capacity: bool = False
+    outbox: int = 0
+    swept_at: int = 0
+    sweeping: bool = False
+    overdue: list[str] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)
+    observed: list[str] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return self.regular + self.must_review
+
+    def reaches(self, lane: str, offset: int) -> bool:
+        return not self.empty_shards and self.cursors.get(lane, -1) >= offset
+
+
+@dataclass(slots=True)
+class Peeked:
+    items: list[Item] = field(default_factory=list)  # best first
+    expired: list[str] = field(default_factory=list)
+
+
+def survey(pool: StoredPool, now: int, lanes: list[str] | None = None, observed: Sequence[str] = ()) -> Job[Survey]:
+    """With `observed` (a stream id for each shard) it also brings the observations after those."""
+    request: dict[str, Any] = {"now": now} if lanes is None else {"now": now, "lanes": lanes}
+    replies = yield [
+        shard.call(scripts.SURVEY, request | {"observed": observed[shard.index]} if observed else request)
+        for shard in pool.shards
+    ]
+    total = Survey(observed=[reply.facts.get("observed", "0-0") for reply in replies])
+    present = [(shard, reply) for shard, reply in zip(pool.shards, replies, strict=True) if reply.result == "ok"]
+    total.empty_shards = len(replies) - len(present)
+    for shard, reply in present:
+        _add_shard(total, reply, shard.capacity)
+    if present:
+        first, *others = (dict(reply.facts["cursors"]) for _, reply in present)
+        for other in others:
+            first = {lane: min(offset, other[lane]) for lane, offset in first.items() if lane in other}
+        total.cursors = first
+        total.swept_at = min(reply.facts["swept_at"] for _, reply in present)
+    return total
+
+
+def _add_shard(total: Survey, reply: Reply, capacity: int) -> None:
+    facts, sizes = reply.facts, dict(reply.facts["sizes"])
+    regular = sizes.pop("regular", 0)
+    total.regular += regular
+    total.must_review += sizes.pop("must", 0)
+    for name, size in sizes.items():
+        queue_id = name.removeprefix("backlog:")
+        total.backlogs[queue_id] = total.backlogs.get(queue_id, 0) + size
+    if regular >= capacity:
+        lowest = float(facts["lowest_score"])
+        total.cutoff_score = lowest if total.cutoff_score is None else min(lowest, total.cutoff_score)
+    total.over_capacity |= regular > capacity
+    for lane, offsets in dict(facts["behind"]).items():
+        total.behind[lane] = max(offsets, total.behind.get(lane, 0))
+    total.problems.update(facts["problems"])
+    total.counts.update(facts["counts"])
+    total.marks += facts["marks"]
+    total.segments += facts["segments"]
+    total.outbox += facts["outbox"]
+    total.sweeping |= facts["sweeping"]
+    total.overdue += [codec.id_of(member[codec.PLACE_BYTES :]) for member in reply.blobs[b"overdue"]]
+    for packed in reply.blobs[b"observations"]:
+        total.observations += codec.decode_observations(packed)
+
+
+def peek(
+    pool: StoredPool, order: str, wanted: int, now: int, journal: tuple[str, int] | None = None
+) -> Job[Peeked | None]:
+    """The best items of the order `must` or `regular` that may leave now.
+
+    Gives None if a shard has not applied the journal lane up to the given offset.
+    """
+    peeked, shards = Peeked(), pool.shards
+    request: dict[str, Any] = {"order": order} | ({"lane": journal[0], "offset": journal[1]} if journal else {})
+    seen: set[str] = set()  # pages can overlap while recalls arrive
+    heap: list[tuple[tuple[bool, float, int], int, str, Item, bool]] = []
+    read, queued = [0] * len(shards), [0] * len(shards)
+    more, drained = [True] * len(shards), shards
+    taken_bytes = passed_over = 0
+    while len(peeked.items) < wanted and taken_bytes < _MAX_PEEK_BYTES and passed_over < _MAX_PASSED_OVER:
+        if drained:  # a shard's next item may be the best of all, so nothing is taken until it is known
+            share = (
+                (wanted - len(peeked.items)) * 3 // (2 * len(shards)) + 4
+                if len(shards) > 1
+                else wanted - len(peeked.items)
+            )
+            request["count"] = min(_PAGE, share + passed_over)
+            replies = yield [shard.call(scripts.PEEK, request | {"skip": read[shard.index]}) for shard in drained]
+            if any(reply.result == "behind" for reply in replies):
+                return None
+            for shard, reply in zip(drained, replies, strict=True):
+                known, index = changes.known_from(reply), shard.index
+                for item in known.items.values():
+                    blocked = now < max(known.marks.get(item.item_id, NO_MARK).until, known.horizon)
+                    heapq.heappush(heap, (item.rank(), index, item.item_id, item, blocked))
+                read[index] += len(known.items)
+                queued[index], more[index] = len(known.items), reply.facts["more"]
+            drained = []
+        if not heap:
+            break
+        _, index, item_id, item, blocked = heapq.heappop(heap)
+        queued[index] -= 1
+        if not queued[index] and more[index]:
+            drained = [shards[index]]
+        if item_id in seen:
+            passed_over += 1
+        elif lifecycle.is_expired(pool.rules, item, now):
+            peeked.expired.append(item_id)
+            passed_over += 1
+        elif blocked:
+            passed_over += 1
+        else:
+            peeked.items.append(item)
+            taken_bytes += len(item.payload) + 32 * len(item.labels)
+        seen.add(item_id)
+    return peeked
+
+
+def top(pool: StoredPool, wanted: int, now: int) -> Job[list[Item]]:
+    items: list[Item] = []
+    for order in ("must", "regular"):
+        if peeked := (yield from peek(pool, order, wanted - len(items), now)):
+            items += peeked.items
+    return items
+
+
+def look_up(pool: StoredPool, item_ids: Sequence[str]) -> Job[Known]:
+    items: dict[str, Item] = {}
+    marks: dict[str, Mark] = {}
+    by_shard: dict[int, list[bytes]] = {}
+    for key in codec.fields_of(item_ids):
+        by_shard.setdefault(codec.shard_of(key, len(pool.shards)), []).append(key)
+    todo = [(index, keys[at : at + _PAGE]) for index, keys in by_shard.items() for at in range(0, len(keys), _PAGE)]
+    while todo:
+        index, keys = todo.pop()
+        (reply,) = yield [changes.read_call(pool.shards[index], keys, [])]
+        if reply.result == "too_big":
+            todo += [(index, keys[::2]), (index, keys[1::2])]
+        elif reply.result == "ok":
+            known = changes.known_from(reply)
+            items |= known.items
+            marks |= known.marks
+    return Known(items, marks)
+
+
+def rank(pool: StoredPool, item: Item) -> Job[int]:
+    """1 for the item that leaves next."""
+    member = codec.place_of(item) + codec.fields_of([item.item_id])[0]
+    request = {"order": codec.order_of(item), "score": item.score, "member": member}
+    replies = yield [shard.call(scripts.RANK, request) for shard in pool.shards]
+    return 1 + sum(int(reply.facts.get("ahead", 0)) for reply in replies)
+
+
+def held_ids(pool: StoredPool) -> Iterator[list[str]]:
+    """Pages with the id of every item that stays throughout the walk. An id may come twice."""
+    for shard in pool.shards:
+        place: dict[str, Any] = {"bucket": 0, "cursor": "0", "done": False}
+        while not place["done"]:
+            reply = run(_one(shard.call(scripts.SCAN, place)))
+            if reply.result == "empty":
+                raise StoreTrouble("busy", f"Pool {pool.rules.pool_id!r} is not in Redis. A running worker sets it up.")
+            place = reply.facts
+            yield [codec.id_of(key) for key in reply.blobs[b"fields"]]
+
+
+def _one(call: Any) -> Job[Reply]:
+    (reply,) = yield [call]
+    return reply

@@ -1,0 +1,64 @@
+"""Where one pool lives in one store."""
+
+import secrets
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+from typing import Any
+
+from pool_stream.domain.rules import PoolRules
+from pool_stream.store import codec
+from pool_stream.store.jobs import Call, pack
+from pool_stream.store.link import Link
+from pool_stream.store.scripts import Script
+
+
+@dataclass(frozen=True)
+class Shard:
+    link: Link
+    index: int
+    slot: int
+    keys: tuple[str, str]
+    capacity: int
+
+    def call(self, script: Script, request: dict[str, Any]) -> Call:
+        return Call(self.link, self.slot, script, self.keys, pack(request))
+
+
+@dataclass(frozen=True, eq=False)
+class StoredPool:
+    link: Link
+    name: str  # of the deployment
+    rules: PoolRules
+    fraction: float = 1.0  # of the pool's capacity
+
+    @property
+    def is_primary(self) -> bool:
+        """Only the primary has an outbox: what a standby evicts for lack of room is still in the pool."""
+        return self.link.role == "primary"
+
+    @cached_property
+    def key(self) -> tuple[str, str]:
+        """Stays the same through a reload."""
+        return self.link.role, self.rules.pool_id
+
+    @cached_property
+    def shards(self) -> list[Shard]:
+        count = self.rules.shards
+        share, extra = divmod(max(count, ceil(self.rules.capacity * self.fraction)), count)
+        shards = []
+        for index in range(count):
+            tag = codec.shard_tag(self.rules.pool_id, index, count)
+            key = f"{self.name}:{{{tag}}}"
+            shards.append(Shard(self.link, index, codec.slot_of(tag), (key, f"{key}:absent"), share + (index < extra)))
+        return shards
+
+    def writing(self, now: int) -> dict[str, Any]:
+        """What every script that alters a shard is told."""
+        return {
+            "now": now,
+            "stamp": secrets.token_hex(8),  # random, as a counter would repeat itself after a rollback
+            "has_outbox": self.is_primary,
+            "rules_version": self.rules.version,
+            "segment_size": self.rules.segment_size,
+        }
