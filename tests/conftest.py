@@ -40,15 +40,17 @@ def docker_answers():
         return False
 
 
-def container(image, ready):
+def container(image, ready, inner_port, port):
     from testcontainers.core.container import DockerContainer
     from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
-    return DockerContainer(image).waiting_for(LogMessageWaitStrategy(ready).with_startup_timeout(START_TIMEOUT_S))
+    server = DockerContainer(image)
+    server.ports[str(inner_port)] = (HOST, port)  # `with_bind_ports` would open the port to the whole network.
+    return server.waiting_for(LogMessageWaitStrategy(ready).with_startup_timeout(START_TIMEOUT_S))
 
 
 def kafka_container(port):
-    broker = container(f"apache/kafka:{KAFKA_VERSION}", "Kafka Server started").with_bind_ports(9092, (HOST, port))
+    broker = container(f"apache/kafka:{KAFKA_VERSION}", "Kafka Server started", 9092, port)
     properties = ONE_NODE | {
         "listeners": "PLAINTEXT://:9092,INTERNAL://localhost:9094,CONTROLLER://localhost:9093",
         "advertised.listeners": f"PLAINTEXT://{HOST}:{port},INTERNAL://localhost:9094",
@@ -83,7 +85,7 @@ def shared_redis():
     if url := os.environ.get(REDIS_VARIABLE):
         yield url
     elif docker_answers():
-        with container("redis:7.0", "Ready to accept connections").with_bind_ports(6379, (HOST, port := free_port())):
+        with container("redis:7.0", "Ready to accept connections", 6379, port := free_port()):
             yield f"redis://{HOST}:{port}/0"
     else:
         with LocalRedis() as server:
