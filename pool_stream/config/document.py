@@ -19,6 +19,7 @@ from pool_stream.domain.wording import printable, shown
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _INDENT = re.compile(r"^[ \t\xa0]+", re.MULTILINE)
+_QUOTED_OR_TAB = re.compile(r"""("(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+')|\t""")
 _TAB_WIDTHS = (2, 4, 8)
 _QUOTE_IT = "put a value in quotes if it starts with a sign such as * ! & @ % or holds ': ' or ' #'"
 
@@ -59,7 +60,7 @@ def read_document(text: str, environment: Mapping[str, str]) -> Document:
     roots, errors = [], []
     for width in widths:
         try:
-            roots.append(_parse(_indent_by_spaces(text, width), variables))
+            roots.append(_parse(_without_tabs(text, width), variables))
         except DocumentError as error:
             errors.append(error)
     if not roots:
@@ -71,8 +72,9 @@ def read_document(text: str, environment: Mapping[str, str]) -> Document:
     return Document(roots[0].data, readings[0])
 
 
-def _indent_by_spaces(text: str, tab_width: int) -> str:
-    return _INDENT.sub(lambda indent: indent[0].replace("\xa0", " ").expandtabs(tab_width), text)
+def _without_tabs(text: str, tab_width: int) -> str:
+    text = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " ").expandtabs(tab_width), text)
+    return _QUOTED_OR_TAB.sub(lambda found: found[1] or " ", text) if "\t" in text else text
 
 
 def _lines(node: _Node, key: Key) -> Iterator[tuple[Key, int]]:

@@ -52,7 +52,7 @@ def _find(node: dict[str, Raw] | list[Raw] | None, path: str) -> Raw | None:
 
 def _open(raw: Raw) -> dict[str, Raw] | list[Raw] | None:
     try:
-        return _children(raw)  # type: ignore[no-any-return]
+        return _children(raw)
     except msgspec.ValidationError:
         return None
 

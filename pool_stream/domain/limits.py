@@ -28,3 +28,5 @@ MIN_SEGMENT_SIZE = 10
 # Files
 MAX_LINE_CHARS = 4 * MAX_RECORD_BYTES
 MAX_COLUMNS = 2000
+MAX_TITLE_LINES = 100  # within which a table's header must come
+SAMPLE_ROWS = 1000  # read ahead to learn how a table spells numbers and dates

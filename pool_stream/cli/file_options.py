@@ -1,0 +1,96 @@
+"""The options of the commands that read a file of records."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from pool_stream.domain.errors import UsageError
+
+if TYPE_CHECKING:
+    from datetime import tzinfo
+
+    from pool_stream.config.model import Config
+    from pool_stream.files.checks import Checked
+    from pool_stream.files.rows import Hints, RecordKind
+
+FileArgument = Annotated[
+    Path,
+    typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or a JSON array, gzipped or not; - is standard input."),
+]
+PoolOption = Annotated[str | None, typer.Option("--pool", metavar="ID", help="The pool of records that name none.")]
+ColumnOption = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="FIELD=NAME", help="Read a field or a label from this column. May be repeated."),
+]
+EncodingOption = Annotated[
+    str | None, typer.Option("--encoding", metavar="NAME", help="The file's code page, such as cp1251.")
+]
+DecimalOption = Annotated[
+    Literal["point", "comma"] | None, typer.Option("--decimal", help="The decimal mark, if the file leaves doubt.")
+]
+DatesOption = Annotated[
+    Literal["dmy", "mdy"] | None, typer.Option("--dates", help="The order in 01/02/2026, if the file leaves doubt.")
+]
+TimezoneOption = Annotated[
+    str | None, typer.Option("--timezone", metavar="ZONE", help="The zone of times that have none. [default: UTC]")
+]
+
+
+def hints_from(
+    columns: list[str] | None,
+    encoding: str | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+    dates: Literal["dmy", "mdy"] | None = None,
+    timezone: str | None = None,
+) -> "Hints":
+    from pool_stream.files.rows import Hints
+
+    return Hints(dict(map(_column, columns or ())), encoding and _encoding(encoding), decimal, dates, _zone(timezone))
+
+
+def checked_rows(
+    path: Path, kind: "RecordKind", pool_id: str | None, config: "Config", hints: "Hints"
+) -> Iterator["Checked"]:
+    import time
+
+    from pool_stream.files.checks import check_rows, unknown_pool
+    from pool_stream.files.reader import read_records
+
+    if pool_id is not None and pool_id not in config.pools:
+        raise UsageError(f"--pool: {unknown_pool(pool_id, config.pools)}")
+    rows = read_records(path, kind, pool_id, config.pools, hints, lambda note: print(f"note: {note}", file=sys.stderr))
+    return check_rows(rows, kind, config.pools, time.time_ns() // 10**6)
+
+
+def _column(option: str) -> tuple[str, str]:
+    target, _, name = map(str.strip, option.partition("="))
+    if not target or not name or not option.isprintable():
+        raise UsageError(f"--column {option!r}: write FIELD=NAME, such as --column item_id=video")
+    return target.removeprefix("labels."), name
+
+
+def _encoding(name: str) -> str:
+    try:
+        b"text".decode(name, "ignore")
+    except (LookupError, ValueError):
+        raise UsageError(f"--encoding {name!r} is not known; try cp1250, cp1251, shift_jis or gbk") from None
+    return name
+
+
+def _zone(name: str | None) -> "tzinfo | None":
+    from datetime import datetime
+    from zoneinfo import ZoneInfo
+
+    if name is None:
+        return None
+    try:
+        return (
+            datetime.strptime(name.replace("UTC", "Z"), "%z").tzinfo
+            if name[:1] in "+-" or name == "UTC"
+            else ZoneInfo(name)
+        )
+    except (KeyError, ValueError, OSError):
+        raise UsageError(f"--timezone {name!r} is not known; write it like Europe/Paris or +01:00") from None

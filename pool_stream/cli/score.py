@@ -1,0 +1,64 @@
+"""`pool-stream score`."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from pool_stream.cli import file_options as options
+from pool_stream.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, load_config, print_json
+from pool_stream.domain.errors import PoolStreamError
+
+if TYPE_CHECKING:
+    from pool_stream.files.checks import Checked
+
+
+def command(
+    file: options.FileArgument,
+    config: ConfigOption = DEFAULT_CONFIG,
+    pool: options.PoolOption = None,
+    column: options.ColumnOption = None,
+    encoding: options.EncodingOption = None,
+    decimal: options.DecimalOption = None,
+    dates: options.DatesOption = None,
+    timezone: options.TimezoneOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print the score of each recall in a file, or why it would be refused. Needs no server."""
+    hints = options.hints_from(column, encoding, decimal, dates, timezone)
+    rows = refused = 0
+    for checked in options.checked_rows(file, "recalls", pool, load_config(config), hints):
+        rows += 1
+        refused += checked.refusal is not None
+        if as_json:
+            print_json(_as_object(checked))
+        else:
+            sys.stdout.write(_as_line(checked) + "\n")
+    sys.stdout.flush()
+    if refused:
+        raise PoolStreamError(f"{refused:,} of {rows:,} records would be refused; each is listed with its line")
+    if not rows:
+        print("note: the file holds no records", file=sys.stderr)
+
+
+def _as_object(checked: "Checked") -> dict[str, Any]:
+    event, refusal = checked.event, checked.refusal
+    result = {
+        "pool_id": event.pool_id if event else None,
+        "item_id": event.item_id if event else None,
+        "score": checked.score,
+    }
+    if refusal:
+        return result | {"line": checked.row.line, "error_code": refusal.code, "error": refusal.message}
+    return result | ({"action": "withdraw"} if checked.score is None else {"must_review": checked.must_review})
+
+
+def _as_line(checked: "Checked") -> str:
+    from pool_stream.domain.wording import printable
+
+    event = checked.event
+    if checked.refusal:
+        result = [f"refused: line {checked.row.line}: {checked.refusal.message}"]
+    elif checked.score is None:
+        result = ["withdrawal"]
+    else:
+        result = [repr(checked.score), *["must_review"] * checked.must_review]
+    return "\t".join(map(printable, [*((event.pool_id, event.item_id) if event else ("-", "-")), *result]))

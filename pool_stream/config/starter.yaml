@@ -1,0 +1,51 @@
+# pool-stream's configuration. Test it with `pool-stream check`; a running worker reloads `pools` when it changes.
+# Commented settings show their defaults, unless they say "example".
+# ${VAR} and ${VAR:-default} read the environment. Durations look like 250ms, 30s, 5m, 24h, 7d, 1h30m.
+
+name: pool-stream  # the consumer group, and the prefix of Redis keys and of the product's own topics
+
+kafka:  # librdkafka properties
+  bootstrap.servers: ${KAFKA_BOOTSTRAP_SERVERS:-localhost:9092}
+  # security.protocol: SASL_SSL  # example
+  # sasl.mechanism: SCRAM-SHA-512  # example
+  # sasl.username: pool-stream  # example
+  # sasl.password: ${KAFKA_PASSWORD}  # example
+
+redis:
+  url: ${REDIS_URL:-redis://localhost:6379/0}  # or rediss://, unix://, redis+cluster://, redis+sentinel://
+  # standby: {url: "redis://standby:6379/0", capacity_fraction: 0.1}  # example: keeps dispatch going without the primary
+
+topics:
+  recalls: [recalls]  # where classifiers propose items
+  outcomes: [review-outcomes]  # where the review system reports finished items
+  # create: true  # false reports missing topics instead of creating them
+
+# http: 127.0.0.1:9464  # metrics, health and the status page; null turns them off
+
+pools:
+  video:
+    # The labels that formulas read. Each default gives the type, and stands in for an absent label.
+    labels:
+      risk: 0
+      views: 0
+      reports: 0
+      trusted_flagger: false
+    # Higher scores are reviewed first. Try it on your own data: pool-stream score FILE --pool video
+    score: risk * log10(10 + views) + 0.5 * reports
+    must_review: trusted_flagger  # these items are never evicted, and go first
+    # on_reentry: merge  # when a held item is recalled again: merge, replace or max
+    # capacity: 100000  # beyond this the lowest scores are dropped
+    # max_age: 24h  # an item is dropped this long after its latest recall
+    # dedup_ttl: 24h  # an item is not reviewed again this soon after its dispatch
+    # paused: false  # true keeps admitting and stops dispatching
+    # on_full_queue: spill  # spill gives a full queue's share to the others; hold keeps the ratio
+    pacing:
+      policy: adaptive  # follows the reviewers' pace; or uplift, or fixed with a `rate`
+      # target_wait: 60s  # how long an item should wait in a queue before someone opens it
+      # review_timeout: 2h  # an item with no outcome by then leaves the backlog
+    queues:  # each is one topic, read by one team of reviewers
+      main:
+        topic: review.video.main
+        # weight: 1  # its share of the items, against the other queues
+        # min_backlog: 10
+        # max_backlog: 1000

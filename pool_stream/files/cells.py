@@ -1,0 +1,109 @@
+"""From the text of one cell to a value. A reader raises ValueError with the mend."""
+
+import ast
+import re
+import warnings
+from typing import Any
+
+import msgspec
+
+from pool_stream.domain.errors import Refusal
+from pool_stream.domain.labels import Kind, coerce
+from pool_stream.domain.limits import MAX_FORMULA_CHARS
+from pool_stream.domain.wording import shown
+from pool_stream.files.numbers import Numbers
+
+_ROUNDED_ID = re.compile(r"[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]{1,3}")
+_NO_VALUE = {"na", "n/a", "null", "none", "\\n"}
+_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:[.,][0-9]++)*(?:[eE][+-][0-9]+)?")
+_TRUTHS = {
+    **dict.fromkeys(("true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), True),
+    **dict.fromkeys(("false", "falsch", "faux", "falso", "onwaar"), False),
+}
+_LETTERS = {"t": True, "y": True, "f": False, "n": False}
+
+
+def clean(cell: str) -> str:
+    """Without its padding, and without the ="..." that keeps a spreadsheet from rounding."""
+    cell = cell.strip()
+    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+
+
+def read_id(cell: str) -> str:
+    if _ROUNDED_ID.fullmatch(cell):
+        raise ValueError(
+            f"a spreadsheet has rounded this id to {shown(cell)}, and its digits are lost; "
+            "export it again with the column formatted as text"
+        )
+    return cell
+
+
+def read_payload(cell: str) -> Any:
+    """JSON if it is an object, a list or a quoted string, and otherwise text."""
+    if cell[0] in '{["':
+        try:
+            return msgspec.json.decode(cell, type=msgspec.Raw)
+        except (ValueError, RecursionError):
+            pass
+    return cell
+
+
+def read_labels(cell: str) -> dict[str, Any]:
+    if not isinstance(labels := _literal(cell), dict):
+        raise ValueError(f'{shown(cell)} is not a JSON object, such as {{"risk": 0.9}}')
+    return labels
+
+
+def read_label(cell: str, kind: Kind | None, numbers: Numbers) -> Any:
+    """A label of this declared type, or None if the cell says that there is none."""
+    if kind is None:
+        return _undeclared(cell, numbers)
+    if kind is Kind.TEXT:
+        return cell
+    word = cell.lower()
+    if word in _NO_VALUE:
+        return None
+    if kind is Kind.LIST:
+        return _list(cell, numbers)
+    if kind is Kind.NUMBER:
+        return int(_TRUTHS[word]) if word in _TRUTHS else numbers.read(cell)
+    try:
+        return coerce("", _TRUTHS.get(word, _LETTERS.get(word, word)), kind)
+    except Refusal:
+        raise ValueError(f"{shown(cell)} is not true or false") from None
+
+
+def _undeclared(cell: str, numbers: Numbers) -> Any:
+    """Typed only where nothing is lost: `007` and `12e3` stay text."""
+    if _PLAIN_NUMBER.fullmatch(cell):
+        try:
+            return numbers.read(cell)
+        except ValueError:
+            return cell
+    if cell[0] in "[{" and (value := _literal(cell)) is not None:
+        return value
+    return {"true": True, "false": False}.get(cell.lower(), cell)
+
+
+def _list(cell: str, numbers: Numbers) -> list[Any]:
+    if cell[0] in "[{":
+        if not isinstance(members := _literal(cell), list):
+            raise ValueError(f'{shown(cell)} is not a list; write ["a", "b"] or a|b')
+        return members
+    separator = next((sign for sign in "|;" if sign in cell), ",")
+    return [_undeclared(word, numbers) for word in map(str.strip, cell.split(separator)) if word]
+
+
+def _literal(cell: str) -> Any:
+    """JSON, or what pandas writes for a list or a dict. None if it is neither."""
+    try:
+        return msgspec.json.decode(cell)
+    except (ValueError, RecursionError):
+        if len(cell) > MAX_FORMULA_CHARS:
+            return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(cell)
+        return value if msgspec.json.decode(msgspec.json.encode(value)) == value else None
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError):
+        return None

@@ -1,0 +1,42 @@
+"""Reads a file's rows as a worker would read the same records from Kafka."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from pool_stream.domain.decoding import Source, outcome_decoder, recall_decoder
+from pool_stream.domain.errors import Refusal
+from pool_stream.domain.events import Outcome, Recall
+from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.wording import shown, suggestion
+from pool_stream.files.rows import RecordKind, Row
+
+
+class Checked(NamedTuple):
+    row: Row
+    event: Recall | Outcome | None
+    refusal: Refusal | None = None
+    score: float | None = None  # None for a withdrawal, an outcome or a refusal
+    must_review: bool = False
+
+
+def check_rows(rows: Iterable[Row], kind: RecordKind, pools: Mapping[str, PoolRules], now_ms: int) -> Iterator[Checked]:
+    decode = recall_decoder(Source(kind)) if kind == "recalls" else outcome_decoder(Source(kind))
+    for row in rows:
+        if row.problem:
+            yield Checked(row, None, row.problem)
+            continue
+        event = None
+        try:
+            event = decode(row.value, now_ms)
+            if event.pool_id not in pools:
+                raise Refusal("unknown_pool", unknown_pool(event.pool_id, pools))
+            if isinstance(event, Recall) and not event.withdraw:
+                yield Checked(row, event, None, *pools[event.pool_id].scorer(event.labels))
+            else:
+                yield Checked(row, event)
+        except Refusal as refusal:
+            yield Checked(row, event, refusal)
+
+
+def unknown_pool(pool_id: str, pools: Iterable[str]) -> str:
+    return f"the configuration has no pool {shown(pool_id)} ({suggestion(pool_id, pools)})"

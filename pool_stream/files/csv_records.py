@@ -1,0 +1,123 @@
+"""CSV and TSV: each row becomes a JSON record."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+from pool_stream.domain.errors import Refusal
+from pool_stream.domain.labels import Kind, kind_of
+from pool_stream.domain.limits import MAX_LINE_CHARS, MAX_NESTING, SAMPLE_ROWS
+from pool_stream.domain.times import format_time
+from pool_stream.domain.wording import shown
+from pool_stream.files.cells import read_id, read_label, read_labels, read_payload
+from pool_stream.files.columns import Columns
+from pool_stream.files.dates import Dates
+from pool_stream.files.numbers import Numbers
+from pool_stream.files.rows import Reading, Row
+from pool_stream.files.table import Cells, Header, find_header, loosely, read_cells
+from pool_stream.files.text import split_lines
+
+_TIMES = ("recalled_at", "reviewed_at")
+
+
+def csv_rows(pieces: Iterable[str], reading: Reading) -> Iterator[Row]:
+    lines = split_lines(pieces)
+    header = find_header(lines, reading.hints.columns.get("item_id", "item_id"))
+    if header is None:
+        return
+    columns = Columns(header, reading)
+    rows = read_cells(lines, header)
+    sample = _sample(rows)
+    converter = _Converter(header, columns, [row.cells for row in sample if row.cells], reading)
+    for line, cells, _ in chain(sample, rows):
+        if cells and converter.is_header(cells):
+            continue  # files were joined end to end
+        try:
+            yield Row(line, converter.record(cells))
+        except Refusal as refusal:
+            yield Row(line, b"", refusal)
+
+
+def _sample(rows: Iterator[Cells]) -> list[Cells]:
+    """The first rows, which show how the file spells numbers and dates."""
+    sample: list[Cells] = []
+    chars = 0
+    while len(sample) < SAMPLE_ROWS and chars < MAX_LINE_CHARS // 2 and (row := next(rows, None)):
+        sample.append(row)
+        chars += row.chars
+    return sample
+
+
+class _Converter:
+    def __init__(self, header: Header, columns: Columns, sample: list[list[str]], reading: Reading) -> None:
+        self._names = header.names
+        self._columns = columns
+        self._reading = reading
+        self._width = max(position for position, name in enumerate(header.names) if name) + 1
+        self._unnamed = [position for position, name in enumerate(header.names) if not name]
+        self._numbers = Numbers(_cells_at(self._number_positions(), sample), header.delimiter, reading.hints.decimal)
+        dates = Dates(
+            _cells_at([column.position for column in columns.fields if column.name in _TIMES], sample), reading
+        )
+        readers: dict[str, Callable[[str], Any]] = {
+            **dict.fromkeys(("pool_id", "item_id", "dispatch_id"), read_id),
+            **dict.fromkeys(_TIMES, lambda cell: format_time(dates.read(cell))),
+            **dict.fromkeys(("payload", "verdict"), read_payload),
+            "labels": read_labels,
+        }
+        self._fields = [(position, name, readers.get(name, str)) for position, name, _ in columns.fields]
+
+    def _number_positions(self) -> list[int]:
+        """Columns that show the decimal mark: those declared as numbers, or else all. `1,2` may be a list elsewhere."""
+        declared = [label for pool in self._reading.pools.values() for label in pool.labels.items()]
+        numbers = {loosely(name) for name, default in declared if kind_of(default) is Kind.NUMBER}
+        labels = self._columns.labels
+        return [column.position for column in [c for c in labels if loosely(c.name) in numbers] or labels]
+
+    def is_header(self, cells: list[str]) -> bool:
+        return cells[1:] == self._names[1:] and cells[0].lstrip("\ufeff") == self._names[0]
+
+    def record(self, cells: list[str] | None) -> bytes:
+        if cells is None:
+            raise Refusal("wrong_type", 'a quote is out of place; put the cell in quotes, and write "" for one inside')
+        self._check_width(cells)
+        record: dict[str, Any] = {} if self._reading.pool_id is None else {"pool_id": self._reading.pool_id}
+        position = 0
+        try:
+            for position, name, read in self._fields:
+                if cells[position]:
+                    record[name] = read(cells[position])
+            for position, name, kind in self._columns.labels_of(record.get("pool_id", "")):
+                if cells[position] and (value := read_label(cells[position], kind, self._numbers)) is not None:
+                    record.setdefault("labels", {})[name] = value
+        except ValueError as error:
+            raise Refusal("wrong_type", f"column {position + 1} ({shown(self._names[position])}): {error}") from None
+        return _encode(record)
+
+    def _check_width(self, cells: list[str]) -> None:
+        if len(cells) < self._width or any(cells[len(self._names) :]):
+            raise Refusal(
+                "wrong_type",
+                f"the row has {len(cells)} cells and the header has {self._width}; "
+                + ("add the missing ones" if len(cells) < self._width else "quote a cell that holds the delimiter"),
+            )
+        for position in self._unnamed:
+            if position < len(cells) and cells[position]:
+                self._reading.note(f"column {position + 1} has no name, so it is left out")
+
+
+def _cells_at(positions: list[int], rows: list[list[str]]) -> list[str]:
+    return [row[position] for row in rows for position in positions if position < len(row) and row[position]]
+
+
+def _encode(record: dict[str, Any]) -> bytes:
+    try:
+        return msgspec.json.encode(record)
+    except UnicodeError:
+        raise Refusal(
+            "bad_json", "the row holds bytes that are not text in the file's encoding; see --encoding"
+        ) from None
+    except RecursionError:
+        raise Refusal("too_large", f"a cell is nested more than {MAX_NESTING} deep; flatten it") from None

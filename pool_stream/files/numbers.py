@@ -1,0 +1,54 @@
+"""Numbers as spreadsheets spell them. `1,234` and `1.234` read two ways, so the other numbers in the file decide."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+
+from pool_stream.domain.labels import read_number
+from pool_stream.domain.wording import shown
+
+_GAPS = "[ '\u2019\xa0\u202f\u2009]"
+_SPELLINGS = {
+    mark: re.compile(
+        rf"[+-]?(?:[0-9]*+|[1-9][0-9]{{0,2}}(?:(?:{group}|{_GAPS})[0-9]{{3}})+|[1-9][0-9]?(?:{group}[0-9]{{2}})+{group}[0-9]{{3}})"
+        rf"(?:{re.escape(mark)}[0-9]*+)?(?:[eE][+-]?[0-9]{{1,3}})?"
+    )
+    for mark, group in ((".", ","), (",", r"\."))
+}
+_GROUPING = {".": re.compile(f",|{_GAPS}"), ",": re.compile(rf"\.|{_GAPS}")}
+_LONGEST = 400
+
+
+class Numbers:
+    def __init__(self, sample: Iterable[str], delimiter: str, decimal: str | None) -> None:
+        self._stated = decimal is not None
+        self._mark = {"point": ".", "comma": ","}.get(decimal or "")
+        seen = {next(iter(found)) for found in map(_readings, sample) if len(found) == 1}
+        if self._mark is None and len(seen) == 1:
+            self._mark = seen.pop()
+        # Where nothing shows a decimal comma, a point is a decimal point. Semicolons hint at one.
+        self._point_is_plain = self._mark == "." or (self._mark is None and "," not in seen and delimiter != ";")
+
+    def read(self, cell: str) -> int | float:
+        if (self._point_is_plain or cell.isdigit()) and (number := read_number(cell)) is not None:
+            return number
+        found = _readings(cell)
+        if self._mark in found:
+            return found[self._mark]
+        if not found or self._stated:
+            raise ValueError(f"{shown(cell)} is not a number" + (" with the --decimal given" if found else ""))
+        if len(set(found.values())) > 1:
+            raise ValueError(f"{shown(cell)} could be {found['.']} or {found[',']}; pass --decimal point or comma")
+        return next(iter(found.values()))
+
+
+def _readings(cell: str) -> dict[str, int | float]:
+    """The cell's value under each decimal mark that fits it."""
+    digits = cell.removesuffix("%").rstrip().replace("\u2212", "-")
+    found: dict[str, int | float] = {}
+    for mark, spelling in _SPELLINGS.items() if len(cell) <= _LONGEST else ():
+        if spelling.fullmatch(digits):
+            plain = _GROUPING[mark].sub("", digits).replace(",", ".")
+            if (number := read_number(plain)) is not None:
+                found[mark] = float(Decimal(plain) / 100) if cell.endswith("%") else number
+    return found

@@ -1,0 +1,79 @@
+"""The one reader of users' files. It streams, so its memory does not depend on a file's size."""
+
+import io
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import cast
+
+from pool_stream.domain.errors import UsageError
+from pool_stream.domain.rules import PoolRules
+from pool_stream.files.csv_records import csv_rows
+from pool_stream.files.json_records import json_lines, json_values
+from pool_stream.files.rows import Hints, Reading, RecordKind, Row, Unreadable
+from pool_stream.files.text import read_text
+
+__all__ = ["Hints", "RecordKind", "Row", "file_name", "read_records"]
+
+_HEAD_CHARS = 64 * 1024
+_ARRAY = re.compile(r"\s*+\[\s*+(?:[{\[\]]|$)")
+_SPANS_LINES = re.compile(r'\s*+\{(?:[^\r\n]*[{\[,])?[ \t]*+[\r\n]\s*+["{}]')
+_OBJECT_LINE = re.compile(r'\s*+\{|.*?[\r\n]\{"', re.DOTALL)
+_TABLE_HEADER = re.compile(r'^[^{\r\n]*(?:item[ _-]?id"?\s*[,;\t|]|[,;\t|]\s*"?item[ _-]?id)', re.IGNORECASE | re.M)
+
+
+def read_records(
+    path: Path | str,
+    kind: RecordKind,
+    pool_id: str | None = None,
+    pools: Mapping[str, PoolRules] | None = None,
+    hints: Hints | None = None,
+    note: Callable[[str], None] = lambda message: None,
+) -> Iterator[Row]:
+    """The rows of a CSV, TSV, JSON Lines or JSON file, gzipped or not. `-` is standard input.
+
+    `pool_id` is given to records that have none. `pools` give a table's labels their types. `note` hears of each
+    assumption, once. A bad row carries its problem; a file that can't be read any further raises UsageError.
+    """
+    name = file_name(path)
+    reading = Reading(kind, pool_id, pools or {}, hints or Hints(), cache(lambda message: note(f"{name}: {message}")))
+    with _open(path) as file:
+        try:
+            yield from _rows(read_text(file, reading.hints.encoding, reading.note), reading)
+        except Unreadable as error:
+            raise UsageError(f"{name}:{error.line}: {error}" if error.line else f"{name}: {error}") from None
+
+
+def file_name(path: Path | str) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
+def _open(path: Path | str) -> AbstractContextManager[io.BufferedReader]:
+    if str(path) == "-":
+        return nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
+    try:
+        return Path(path).open("rb")
+    except OSError as error:
+        raise UsageError(f"{path}: can't read it: {error.strerror}") from None
+
+
+def _rows(pieces: Iterator[str], reading: Reading) -> Iterator[Row]:
+    """The content tells the format: a pipe has no name, and names mislead."""
+    head = ""
+    while len(head) < _HEAD_CHARS and not _is_enough(head) and (piece := next(pieces, None)) is not None:
+        head += piece
+    pieces = chain([head], pieces)
+    if _ARRAY.match(head) or _SPANS_LINES.match(head):
+        return json_values(pieces, reading)
+    if (before := _OBJECT_LINE.match(head)) and not _TABLE_HEADER.search(before[0]):
+        return json_lines(pieces, reading)
+    return csv_rows(pieces, reading)
+
+
+def _is_enough(head: str) -> bool:
+    start = head.strip()
+    return "\n" in start or (start.startswith("{") and start.endswith("}") and head.endswith("\n"))

@@ -1,0 +1,106 @@
+"""Finds a table's header and delimiter, and cuts its lines into cells."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from pool_stream.domain.limits import MAX_COLUMNS, MAX_LINE_CHARS, MAX_TITLE_LINES
+from pool_stream.domain.wording import shown
+from pool_stream.files.cells import clean
+from pool_stream.files.rows import Unreadable
+
+_DELIMITERS = ",;\t|"
+_BLANK = _DELIMITERS + ' "\r\n\ufeff\x1a'
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+class Cells(NamedTuple):
+    line: int
+    cells: list[str] | None  # None if the line's quotes make no sense
+    chars: int
+
+
+def loosely(name: str) -> str:
+    """`Item ID`, `item-id` and `itemId` are one name."""
+    return re.sub(r"[\s_\ufeff\u200b-]+", "", name).casefold()
+
+
+def find_header(lines: Iterator[str], id_column: str) -> Header | None:
+    """The first line that names the id column; what is above it is a title. None for an empty file."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
+    widest: Header | None = None
+    for number, line in enumerate(islice(lines, MAX_TITLE_LINES), 1):
+        _check_length(len(line), number)
+        if not line.strip(_BLANK):
+            continue
+        headers = [Header(number, sign, _split(line, sign)) for sign in _DELIMITERS]
+        for header in sorted(headers, key=lambda header: -len(header.names)):
+            if loosely(id_column) in map(loosely, header.names[:MAX_COLUMNS]):
+                return header
+            widest = header if widest is None or len(header.names) > len(widest.names) else widest
+    if widest is None and not any(line.strip(_BLANK) for line in lines):
+        return None
+    found = ", ".join(map(shown, widest.names[:20])) if widest else "none"
+    raise Unreadable(
+        f"no header with a column {shown(id_column)} is in the first {MAX_TITLE_LINES} lines (columns: {found}); "
+        "add a header, or name the id column with --column item_id=NAME",
+        widest.line if widest else None,
+    )
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    return [clean(cell) for cell in cells[: MAX_COLUMNS + 1]]
+
+
+def read_cells(lines: Iterator[str], header: Header) -> Iterator[Cells]:
+    """Every row below the header that is not empty."""
+    held: list[str] = []  # the lines of the row being read
+    line, chars = header.line + 1, 0
+
+    def feed() -> Iterator[str]:
+        nonlocal chars
+        for text in lines:
+            held.append(text)
+            chars += len(text)
+            _check_length(chars, line)
+            yield text
+
+    reader = csv.reader(feed(), delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    while True:
+        try:
+            cells: list[str] | None = [clean(cell) for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error:
+            cells = _forgiving(held, header.delimiter, line)
+        if cells is None or (any(cells) and cells != ["\x1a"]):
+            yield Cells(line, cells, chars)
+        line, chars = line + len(held), 0
+        held.clear()
+
+
+def _forgiving(held: list[str], delimiter: str, line: int) -> list[str] | None:
+    """Spaces after a closing quote are harmless. A quote that runs over lines may have swallowed other rows."""
+    if len(held) > 1:
+        raise Unreadable('a quote opens in this row and is not closed; close it, and write "" for one inside', line)
+    unpadded = re.sub(rf'" ++(?=[{delimiter}\r\n]|$)', '"', held[0])
+    try:
+        return [
+            clean(cell)
+            for cell in next(csv.reader([unpadded], delimiter=delimiter, skipinitialspace=True, strict=True))
+        ]
+    except csv.Error:
+        return None
+
+
+def _check_length(chars: int, line: int) -> None:
+    if chars > MAX_LINE_CHARS:
+        raise Unreadable(f"this row is longer than {MAX_LINE_CHARS:,} characters; look for an unclosed quote", line)
