@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from datetime import tzinfo
 
     from pool_stream.config.model import Config
+    from pool_stream.domain.decoding import Source
     from pool_stream.files.checks import Checked
     from pool_stream.files.rows import Hints, RecordKind
 
@@ -21,6 +22,10 @@ FileArgument = Annotated[
     typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or a JSON array, gzipped or not; - is standard input."),
 ]
 PoolOption = Annotated[str | None, typer.Option("--pool", metavar="ID", help="The pool of records that name none.")]
+TopicOption = Annotated[
+    str | None,
+    typer.Option("--topic", metavar="NAME", help="The input topic that the file is for. Its mapping applies."),
+]
 ColumnOption = Annotated[
     list[str] | None,
     typer.Option("--column", metavar="FIELD=NAME", help="Read a field or a label from this column. May be repeated."),
@@ -51,18 +56,44 @@ def hints_from(
     return Hints(dict(map(_column, columns or ())), encoding and _encoding(encoding), decimal, dates, _zone(timezone))
 
 
+def choose_source(config: "Config", kind: "RecordKind", topic: str | None) -> "Source":
+    """The input topic of this name, or else the first that takes standard records."""
+    from pool_stream.domain.wording import shown, suggestion
+
+    sources: dict[str, Source] = {source.topic: source for source in getattr(config.topics, kind)}
+    if topic is not None:
+        if topic not in sources:
+            raise UsageError(f"--topic: {shown(topic)} is not in topics.{kind} ({suggestion(topic, sources)})")
+        return sources[topic]
+    for source in sources.values():
+        if not (source.constants or source.fields):
+            return source
+    raise UsageError(
+        f"{config.locate('topics', kind)}: no topic in topics.{kind} takes standard records; add a plain topic, "
+        "or pass --topic with a file of events in that topic's own shape"
+    )
+
+
 def checked_rows(
-    path: Path, kind: "RecordKind", pool_id: str | None, config: "Config", hints: "Hints"
+    path: Path, kind: "RecordKind", pool_id: str | None, config: "Config", hints: "Hints", source: "Source | None"
 ) -> Iterator["Checked"]:
     import time
+    from dataclasses import replace
 
+    from pool_stream.domain.decoding import Source
     from pool_stream.files.checks import check_rows, unknown_pool
     from pool_stream.files.reader import read_records
 
     if pool_id is not None and pool_id not in config.pools:
         raise UsageError(f"--pool: {unknown_pool(pool_id, config.pools)}")
+    source = source or Source(kind)
+    if source.fields and hints.columns:
+        raise UsageError(f"--column can't be used with {source.topic}, whose `fields` already say what is where")
+    hints = replace(hints, own_shape=bool(source.fields))
+    if not source.fields:
+        pool_id = source.constants.get("pool_id", pool_id)
     rows = read_records(path, kind, pool_id, config.pools, hints, lambda note: print(f"note: {note}", file=sys.stderr))
-    return check_rows(rows, kind, config.pools, time.time_ns() // 10**6)
+    return check_rows(rows, kind, config.pools, time.time_ns() // 10**6, source)
 
 
 def _column(option: str) -> tuple[str, str]:
@@ -81,16 +112,14 @@ def _encoding(name: str) -> str:
 
 
 def _zone(name: str | None) -> "tzinfo | None":
-    from datetime import datetime
+    from datetime import UTC, datetime
     from zoneinfo import ZoneInfo
 
     if name is None:
         return None
     try:
-        return (
-            datetime.strptime(name.replace("UTC", "Z"), "%z").tzinfo
-            if name[:1] in "+-" or name == "UTC"
-            else ZoneInfo(name)
-        )
+        if name.startswith(("+", "-")):
+            return datetime.strptime(name, "%z").tzinfo
+        return UTC if name.upper() == "UTC" else ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         raise UsageError(f"--timezone {name!r} is not known; write it like Europe/Paris or +01:00") from None

@@ -15,6 +15,7 @@ def command(
     file: options.FileArgument,
     config: ConfigOption = DEFAULT_CONFIG,
     pool: options.PoolOption = None,
+    topic: options.TopicOption = None,
     column: options.ColumnOption = None,
     encoding: options.EncodingOption = None,
     decimal: options.DecimalOption = None,
@@ -23,9 +24,11 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Print the score of each recall in a file, or why it would be refused. Needs no server."""
+    loaded = load_config(config)
+    source = None if topic is None else options.choose_source(loaded, "recalls", topic)
     hints = options.hints_from(column, encoding, decimal, dates, timezone)
     rows = refused = 0
-    for checked in options.checked_rows(file, "recalls", pool, load_config(config), hints):
+    for checked in options.checked_rows(file, "recalls", pool, loaded, hints, source):
         rows += 1
         refused += checked.refusal is not None
         if as_json:

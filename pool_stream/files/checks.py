@@ -19,8 +19,11 @@ class Checked(NamedTuple):
     must_review: bool = False
 
 
-def check_rows(rows: Iterable[Row], kind: RecordKind, pools: Mapping[str, PoolRules], now_ms: int) -> Iterator[Checked]:
-    decode = recall_decoder(Source(kind)) if kind == "recalls" else outcome_decoder(Source(kind))
+def check_rows(
+    rows: Iterable[Row], kind: RecordKind, pools: Mapping[str, PoolRules], now_ms: int, source: Source | None = None
+) -> Iterator[Checked]:
+    source = source or Source(kind)
+    decode = recall_decoder(source) if kind == "recalls" else outcome_decoder(source)
     for row in rows:
         if row.problem:
             yield Checked(row, None, row.problem)

@@ -34,8 +34,8 @@ def _rows(texts: Iterable[tuple[int, str]], reading: Reading) -> Iterator[Row]:
     columns = reading.hints.columns
     paths = {name if name in reading.fields else LABEL_PREFIX + name: path for name, path in columns.items()}
     reshape = reshaper(reading.fields, {}, paths) if paths else None
-    declared = {name for pool in reading.pools.values() for name in pool.labels} if reading.kind == "recalls" else set()
-    declared -= {*reading.fields, *columns.values()}
+    is_standard = reading.kind == "recalls" and not reading.hints.own_shape
+    declared = {name for pool in reading.pools.values() for name in pool.labels if is_standard} - {*reading.fields}
     for line, text in texts:
         try:
             value = text.rstrip("\x1a \t\r\n").encode(errors="surrogatepass")

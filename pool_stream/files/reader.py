@@ -71,6 +71,8 @@ def _rows(pieces: Iterator[str], reading: Reading) -> Iterator[Row]:
         return json_values(pieces, reading)
     if (before := _OBJECT_LINE.match(head)) and not _TABLE_HEADER.search(before[0]):
         return json_lines(pieces, reading)
+    if reading.hints.own_shape and head.strip():
+        raise Unreadable("a topic with `fields` takes JSON events in its own shape; send a table to a plain topic")
     return csv_rows(pieces, reading)
 
 

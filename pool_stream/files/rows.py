@@ -29,6 +29,7 @@ class Hints:
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["dmy", "mdy"] | None = None
     timezone: tzinfo | None = None
+    own_shape: bool = False  # it holds JSON events for a topic with `fields`, not standard records
 
 
 @dataclass(frozen=True, slots=True)

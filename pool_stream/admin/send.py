@@ -1,0 +1,63 @@
+"""Publishes a file's records in the file's order, and accounts for every one."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from pool_stream.config.model import Config
+from pool_stream.domain.errors import PoolStreamError
+from pool_stream.files.checks import Checked
+from pool_stream.kafka.publisher import Publisher
+from pool_stream.kafka.topics import Cluster
+
+# A formula may fail on a recall alone and succeed once its labels are merged, so that is left to the worker.
+_WORKER_DECIDES = ("formula_error", "score_not_finite")
+
+
+@dataclass(slots=True)
+class Account:
+    """Refused records apart, those through `sent_through_line` were sent, and none after `in_doubt_through_line`."""
+
+    topic: str
+    sent: int = 0
+    refused: int = 0
+    in_doubt: int = 0
+    sent_through_line: int = 0
+    in_doubt_through_line: int = 0
+    complete: bool = False
+
+
+def send(config: Config, rows: Iterable[Checked], account: Account, on_row: Callable[[Checked, bool], None]) -> None:
+    """`account` is right however this ends. `on_row` hears of each row, and whether it is being sent."""
+    publisher = None
+    try:
+        for checked in rows:
+            if checked.event is None or (checked.refusal and checked.refusal.code not in _WORKER_DECIDES):
+                account.refused += 1
+                on_row(checked, False)
+                continue
+            publisher = publisher or _connect(config, account.topic)  # so that an unusable file creates no topic
+            publisher.publish(checked.event.item_id.encode(), checked.row.value, checked.row.line)
+            on_row(checked, True)
+        account.complete = True
+    except KeyboardInterrupt:
+        raise PoolStreamError("interrupted") from None
+    finally:
+        if publisher:
+            _settle(publisher, account)
+
+
+def _connect(config: Config, topic: str) -> Publisher:
+    Cluster(config).ensure_topics([topic])
+    return Publisher(config, topic)
+
+
+def _settle(publisher: Publisher, account: Account) -> None:
+    try:
+        publisher.finish()
+    except KeyboardInterrupt:
+        raise PoolStreamError("interrupted while waiting for Kafka") from None
+    finally:
+        account.sent, account.sent_through_line = publisher.confirmed
+        account.in_doubt = publisher.handed.records - account.sent
+        account.in_doubt_through_line = publisher.handed.line
+        account.complete = account.complete and not account.in_doubt

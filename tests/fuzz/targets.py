@@ -1,0 +1,163 @@
+"""What must hold for any bytes given to each parser, and inputs to start from. Fuzzing and the tests share both."""
+
+import gzip
+import io
+import json
+import math
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import msgspec
+
+from pool_stream.config.loader import parse
+from pool_stream.config.secrets import redactor
+from pool_stream.domain.decoding import Source, outcome_decoder, recall_decoder
+from pool_stream.domain.errors import Refusal, UsageError
+from pool_stream.domain.formula import FormulaError, compile_scorer
+from pool_stream.domain.limits import MAX_ID_BYTES, MAX_NESTING
+from pool_stream.domain.times import format_time
+from pool_stream.files.checks import check_rows
+from pool_stream.files.reader import read_records
+
+NOW = 1_800_000_000_000
+LABELS = {"risk": 0, "views": 0, "tags": [], "lang": "", "flag": False}
+POOLS = parse(json.dumps({"pools": {"v": {"labels": LABELS, "score": "risk + views", "queues": {"q": {}}}}})).pools
+EVENTS = (
+    {},
+    {"risk": 0.5, "views": 10**300, "tags": ["a", 1, None, [2]], "lang": "en", "flag": True},
+    {"risk": -1e308, "views": 7, "tags": [1e308, 10**400], "lang": 5, "flag": "0"},
+)
+MAPPED = {"item_id": "video.id", "labels.risk": "scores.0", "recalled_at": "ts", "payload": "."}
+RECALL_DECODERS = [recall_decoder(Source("t")), recall_decoder(Source("t", {"pool_id": "v"}, MAPPED))]
+OUTCOME_DECODER = outcome_decoder(Source("t", statuses={"DONE": "reviewed", "2": "closed"}))
+
+
+def _assert_fit_to_show(message):
+    assert message.isprintable() and 0 < len(message) < 2500, ascii(message)
+
+
+def _depth(value):
+    members = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(_depth, members), default=0) if isinstance(value, dict | list) else 0
+
+
+def formula(data):
+    text = data.decode(errors="replace")
+    for score, must_review in ((text, None), ("1", text)):
+        try:
+            scorer = compile_scorer(LABELS, score, must_review)
+        except FormulaError as error:
+            _assert_fit_to_show(str(error))
+            continue
+        for labels in EVENTS:
+            try:
+                result, must = scorer(dict(labels))
+            except Refusal as refusal:
+                assert refusal.code in ("formula_error", "score_not_finite")
+                _assert_fit_to_show(refusal.message)
+            else:
+                assert type(result) is float and math.isfinite(result) and repr(result) != "-0.0"
+                assert type(must) is bool
+
+
+def record(data):
+    for decode in (*RECALL_DECODERS, OUTCOME_DECODER):
+        try:
+            event = decode(data, NOW)
+            assert all(0 < len(name.encode()) <= MAX_ID_BYTES for name in (event.pool_id, event.item_id))
+            if decode is OUTCOME_DECODER:
+                assert 0 <= event.reviewed_at <= NOW
+                msgspec.json.encode(event)
+                continue
+            assert 0 <= event.recalled_at <= NOW and format_time(event.recalled_at)
+            assert json.loads(msgspec.json.encode(event.labels)) == event.labels
+            assert _depth(event.labels) < MAX_NESTING
+            assert _depth(json.loads(event.payload.decode() or "0", parse_int=len)) < MAX_NESTING
+            POOLS["v"].scorer(event.labels)
+        except Refusal as refusal:
+            _assert_fit_to_show(refusal.message)
+
+
+class _Pipe(io.RawIOBase):
+    """Gives a few bytes at a time, so that every boundary between chunks is tried."""
+
+    def __init__(self, data, step):
+        self._data, self._step = io.BytesIO(data), step
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        return self._data.readinto(memoryview(buffer)[: self._step])
+
+
+def file(data):
+    kind = "outcomes" if len(data) % 5 == 0 else "recalls"
+    stdin = SimpleNamespace(buffer=io.BufferedReader(_Pipe(data, 7 if len(data) % 2 else 10**6)))
+    line = 0
+    with mock.patch("sys.stdin", stdin):
+        try:
+            for checked in check_rows(read_records("-", kind, "v", POOLS, note=_assert_fit_to_show), kind, POOLS, NOW):
+                assert checked.row.line >= max(line, 1)
+                line = checked.row.line
+                if checked.refusal:
+                    _assert_fit_to_show(checked.refusal.message)
+                else:
+                    assert isinstance(json.loads(checked.row.value.decode(), parse_int=len), dict)
+        except UsageError as error:
+            _assert_fit_to_show(str(error))
+
+
+def configuration(data):
+    try:
+        config = parse(data.decode(errors="replace"), "f.yaml", {"SET": "a: [b"})
+    except UsageError as error:
+        for line in str(error).split("\n"):
+            assert line.startswith("f.yaml:")
+            _assert_fit_to_show(line)
+    else:
+        assert redactor(config)("") == ""
+        for pool_id, pool in config.pools.items():  # the rules' text is a configuration that gives the same rules
+            again = f'{{"pools": {{{json.dumps(pool_id, ensure_ascii=False)}: {pool.text}}}}}'
+            if again.isascii() and again.isprintable() and "$" not in again and "<<" not in again:
+                assert parse("topics: {recalls: R_, outcomes: O_}\nname: N_\n" + again[1:-1]).pools[pool_id] == pool
+
+
+TARGETS = {target.__name__: target for target in (formula, record, file, configuration)}
+
+_CSV = (
+    'item_id,risk,tags,flag,recalled_at,payload\n007,0.5,"[""a""]",TRUE,2026-12-25T10:00:00Z,{}\n8,1e3,a|b,0,1766,x\n'
+)
+SEEDS = {
+    "formula": [
+        b"risk * log10(10 + views) + (3 if 'violence' in tags else 0)",
+        b"clamp(round(risk ** 2, 1), 0, max(tags)) // min(1, abs(-views)) % len(lang) / sqrt(exp(log1p(log(2, 3))))",
+        b'not flag and label("lang") == "en" or 0 < risk <= 1 and lang not in ("a", "b") and tags != [true]',
+    ],
+    "record": [
+        b'{"pool_id":"v","item_id":73,"labels":{"risk":"0.9","tags":["a"],"flag":1},"payload":{"u":[1e5,"\\u00e9"]}}',
+        b'{"pool_id":"v","item_id":"a","recalled_at":"2026-12-25T10:00:00.123456789+01:00","action":"withdraw"}',
+        b'{"pool_id":"v","item_id":"a","status":"DONE","dispatch_id":"d","verdict":{},"reviewed_at":1766656800.5}',
+        b'\x00\x00\x00\x00\x01{"video":{"id":1},"scores":[0.5],"ts":"1766656800000"}',
+        b'{"pool_id":"v","item_id":"a","payload":' + b"[" * 63 + b'"\\\\\\"]"' + b"]" * 63 + b"}",
+    ],
+    "file": [
+        _CSV.encode(),
+        _CSV.encode("utf-16"),
+        gzip.compress(_CSV.encode(), mtime=0),
+        b"Title\r\n\r\nItem ID;Risk;Views;Recalled At;x\r\n1;0,5;1.234,5;25/12/2026 3:04 PM;\xe9\r\n2;9%;;1 Jan 2026;['a']\r\n",
+        b'item_id\tlabels\tstatus\treviewed_at\taction\n="1"\t{"risk": 1}\tclosed\t25.12.26 10:00:00 +01\twithdraw\n',
+        b'{"item_id":1,"labels":{"risk":1}}\n\n{"pool_id":"v","item_id":"b"}\n',
+        b'[\n {\n  "item_id": 1,\n  "payload": ["]"]\n },\n {"item_id": 2}, 12\n]\n',
+    ],
+    "configuration": [
+        (Path(__file__).parents[2] / "pool_stream/config/starter.yaml").read_bytes(),
+        b"x-a: &a {score: 1, queues: {q: {weight: 2}}}\npools:\n\tno:\n\t\t<<: *a\n\t\tmax_age: 1h30m\nname: ${N:-n}\n",
+        b"topics:\n  recalls:\n  - {topic: t, constants: {pool_id: v}, fields: {labels.a: b.c}}\n"
+        b"  outcomes: [{topic: o, statuses: {1: closed}}]\nhttp: '[::1]:1'\nkafka: {sasl.password: '${SET}'}\n"
+        b"redis: {url: 'redis+sentinel://:p@a:1,b:2/m', standby: {url: 'unix:///s?password=x'}}\n"
+        b"pools:\n  v:\n    labels: {a: 0, t: [1]}\n    score: >\n      a +\n      1\n    ignore_before: 1766656800\n"
+        b"    pacing: {policy: fixed, rate: 1.5}\n    shards: 2\n    queues: {q: }\n",
+    ],
+}
