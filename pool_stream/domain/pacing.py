@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from pool_stream.domain.adaptive import Adaptive
 from pool_stream.domain.events import Observation
@@ -45,7 +46,7 @@ class Pacer(Struct, array_like=True):
     target_backlog: int = 0
     limited_by: str = "supply"
 
-    def observe(self, observations: Sequence[Observation], now: int, pacing: PacingRules) -> None:
+    def observe(self, observations: Sequence[Observation], now: int, queue: QueueRules, pacing: PacingRules) -> None:
         dispatched_ats, ended_ats = [], []
         first_report = now
         for seen in observations:
@@ -63,7 +64,7 @@ class Pacer(Struct, array_like=True):
                 ended_ats.append(seen.ended_at if seen.dispatched_at <= seen.ended_at <= reported_at else reported_at)
         if ended_ats:
             self.throughput.add(ended_ats, first_report, pacing)
-            self.adaptive.reviewed(dispatched_ats, ended_ats)
+            self.adaptive.reviewed(dispatched_ats, ended_ats, queue.min_backlog, pacing)
 
     def room(self, now: int, elapsed_ms: int, backlog: int, queue: QueueRules, pacing: PacingRules) -> int:
         """The most items that the queue may take now."""
@@ -79,17 +80,18 @@ class Pacer(Struct, array_like=True):
         self.target_backlog = max(0, backlog + wanted)
         return max(0, wanted)
 
-    def dispatched(self, count: int, now: int, starved: bool) -> None:
-        """Ends a round. `starved` says that the queue had room for more."""
+    def dispatched(self, count: int, now: int) -> None:
+        """Ends a round."""
         self.allowance.close_round()
-        self.adaptive.dispatched(count, now, starved)
         if count:
+            self.adaptive.frontier.send(count, now)
             self.last_dispatch_at = now
 
     def after_clock_step(self, now: int) -> "Pacer":
         """Starts again from what does not depend on the old clock."""
         return Pacer(
             Throughput(self.throughput.rate, now),
+            Adaptive(handling=replace(self.adaptive.handling, resumed_at=0), lead=self.adaptive.lead),
             last_timeout_at=now if self.stalled else 0,
             last_dispatch_at=now,
         )
@@ -101,7 +103,8 @@ class Pacer(Struct, array_like=True):
         if pacing.policy == "uplift":
             wanted = self.allowance.accrue(rate * pacing.uplift, elapsed_ms, pacing)
         else:
-            wanted = self.adaptive.wanted(now, backlog, rate, self.throughput.unreported_ms(now), pacing)
+            unreported_ms = self.throughput.unreported_ms(now)
+            wanted = self.adaptive.wanted(now, backlog, rate, unreported_ms, queue.min_backlog, pacing)
         return max(wanted, queue.min_backlog - backlog)
 
     def _silent(self, now: int, pacing: PacingRules) -> bool:

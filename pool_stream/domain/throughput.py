@@ -49,14 +49,14 @@ class Throughput(Struct, array_like=True):
         if ordered[-1] > self.newest_at:
             self.cadence.add(max(0, reported_at - self.newest_at), reported_at)
             self.newest_at = ordered[-1]
-        width = _bucket_ms(pacing)
+        window_ms, width = self._window(pacing)
         first = bisect_left(ordered, self.forgotten_until)
         while first < len(ordered):
             start = ordered[first] // width * width
             after = bisect_left(ordered, start + width, first)
             self._count(start, after - first)
             first = after
-        self._slide(self.newest_at, pacing)
+        self._slide(self.newest_at, window_ms, width)
 
     def update(self, now: int, pacing: PacingRules) -> float:
         elapsed_ms = now - self.updated_at
@@ -79,30 +79,32 @@ class Throughput(Struct, array_like=True):
             self.starts.insert(index, start)
             self.counts.insert(index, count)
 
-    def _slide(self, end: int, pacing: PacingRules) -> int:
+    def _window(self, pacing: PacingRules) -> tuple[int, int]:
+        """The lengths of the window, which covers the usual silence, and of its buckets."""
+        window_ms = max(pacing.window_ms, self.cadence.usual_ms)
+        return window_ms, max(1, pacing.window_ms // BUCKETS) * (window_ms // pacing.window_ms)
+
+    def _slide(self, end: int, window_ms: int, width: int) -> int:
         """Forgets what has left the window, and returns how many outcomes remain."""
         total, gone = sum(self.counts), 0
         for start, count in zip(self.starts, self.counts, strict=True):
             age_ms = end - start
-            needed = total - count < ENOUGH_OUTCOMES and age_ms <= MAX_STRETCH * pacing.window_ms
-            if needed or age_ms <= pacing.window_ms:
+            if age_ms <= window_ms or (total - count < ENOUGH_OUTCOMES and age_ms <= MAX_STRETCH * window_ms):
                 break
             total -= count
             gone += 1
         if gone:
-            self.forgotten_until = self.starts[gone - 1] + _bucket_ms(pacing)
+            self.forgotten_until = self.starts[gone - 1] + width
             del self.starts[:gone], self.counts[:gone]
         return total
 
     def _measure(self, now: int, pacing: PacingRules) -> float:
         end = now - self.unreported_ms(now)
-        total = self._slide(end, pacing)
+        window_ms, width = self._window(pacing)
+        total = self._slide(end, window_ms, width)
         if not total:
             return 0.0
         # The oldest outcomes stand for the work done in the silence before them.
         start = max(self.starts[0] - self.cadence.usual_ms, self.forgotten_until)
-        return 1000 * total / max(end - start, pacing.window_ms - (pacing.window_ms - end) % _bucket_ms(pacing))
-
-
-def _bucket_ms(pacing: PacingRules) -> int:
-    return max(1, pacing.window_ms // BUCKETS)
+        whole_buckets_ms = window_ms - (window_ms - end) % width
+        return 1000 * total / max(end - start, whole_buckets_ms)
