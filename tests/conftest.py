@@ -19,6 +19,7 @@ from pool_stream.demo.servers.broker import ONE_NODE
 from pool_stream.demo.servers.process import HOST, START_TIMEOUT_S
 from pool_stream.demo.servers.programs import KAFKA_VERSION
 from pool_stream.domain.errors import PoolStreamError
+from tests.support.deployment import Deployment
 
 KAFKA_VARIABLE = "POOL_STREAM_TEST_KAFKA"
 REDIS_VARIABLE = "POOL_STREAM_TEST_REDIS"
@@ -133,3 +134,10 @@ def own_redis():
     """A started Redis for this test alone, which it may kill, flush or reconfigure."""
     with LocalRedis() as server:
         yield server
+
+
+@pytest.fixture
+def deployment(tmp_path, name, kafka_bootstrap, redis_url):
+    """Call `configure` first. Its workers are killed afterwards, and none may have logged a traceback."""
+    with closing(Deployment(tmp_path, name, kafka_bootstrap, redis_url)) as deployed:
+        yield deployed

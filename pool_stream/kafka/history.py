@@ -105,7 +105,8 @@ def read_with(
 def first_records(cluster: Cluster, lanes: Iterable[Lane]) -> dict[Lane, Message]:
     """The oldest committed record of each lane that has one."""
     starts = cluster.earliest(lanes)
-    ends, firsts = cluster.ends(starts), {}
+    ends = cluster.ends(starts)
+    firsts: dict[Lane, Message] = {}
     if starts != ends:
         with Reader(cluster.config) as reader:
             for lane, messages in read_with(cluster.config, reader, starts, ends, batch=100):

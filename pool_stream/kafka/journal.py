@@ -98,3 +98,8 @@ def _version_of(value: bytes | None) -> int:
         return _version_decoder.decode(value or b"").format
     except (ValueError, RecursionError):
         return 0
+
+
+def may_be_low_water(value: bytes | None) -> bool:
+    """Spares a search the decoding of every round."""
+    return b'"low_water"' in (value or b"")[:40]

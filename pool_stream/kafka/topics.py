@@ -1,4 +1,4 @@
-"""Questions to the cluster about topics and offsets. Every one has a deadline, and none is asked by the worker's loop."""
+"""Questions to the cluster about topics and offsets. Each has a deadline; the worker's loop asks none."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator

@@ -27,6 +27,7 @@ _GRACE_S = 1.0  # past a call's own timeout, before its thread is left behind
 _SLOW_COMMIT_S = 2.0
 _INIT_S = 10.0
 _MAX_RETRIES = 3
+_FENCED = (KafkaError.ILLEGAL_GENERATION, KafkaError.UNKNOWN_MEMBER_ID, KafkaError.REBALANCE_IN_PROGRESS)
 _PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
 
 
@@ -39,11 +40,12 @@ class Outgoing(NamedTuple):
 
 
 class Aborted(KafkaTrouble):
-    """The transaction has had no effect. If the brokers answered but refused a record, `refused` holds suspect topics."""
+    """It has had no effect. If the brokers answered but refused a record, `refused` holds the suspect topics."""
 
-    def __init__(self, message: str, refused: set[str] | None = None) -> None:
+    def __init__(self, message: str, refused: set[str] | None = None, *, is_fenced: bool = False) -> None:
         super().__init__(message)
         self.refused = refused
+        self.is_fenced = is_fenced  # by a rebalance, which happens to healthy workers too
 
 
 class InDoubt(KafkaTrouble):
@@ -99,7 +101,7 @@ class Transactor:
             try:
                 self._producer.wait(self._producer.abort, _CALL_S)
                 if not self._producer.was_disturbed():
-                    return Aborted(message, refused)
+                    return Aborted(message, refused, is_fenced=error.args[0].code() in _FENCED)
             except (KafkaException, TimeoutError):
                 pass  # the next producer's start aborts it
         self._renew()
@@ -145,7 +147,8 @@ class _Producer:
         self._client.init_transactions(_INIT_S)
 
     def write(self, records: Sequence[Outgoing]) -> list[int]:
-        client, placed, deadline = self._client, [], time.monotonic() + _FLUSH_S
+        client, deadline = self._client, time.monotonic() + _FLUSH_S
+        placed: list[int] = []
         client.poll(0)
         self._errors.clear()
         self._failed.clear()
@@ -221,7 +224,8 @@ def _retrying(call: Callable[[float], None]) -> None:
     deadline = time.monotonic() + _CALL_S
     for attempts_left in reversed(range(_MAX_RETRIES)):
         try:
-            return call(max(0.01, deadline - time.monotonic()))
+            call(max(0.01, deadline - time.monotonic()))
+            break
         except KafkaException as error:
             if not (error.args[0].retriable() and attempts_left and time.monotonic() < deadline):
                 raise

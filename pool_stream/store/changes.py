@@ -32,7 +32,7 @@ Decide = Callable[[Known, list[R], Iterable[int]], Changes]
 
 
 class Span(NamedTuple, Generic[R]):
-    """All of a pool's records in offsets `start` to `end` (exclusive) of a lane. Without a lane no cursor is involved."""
+    """All of a pool's records from `start` up to `end` in a lane. Without a lane no cursor is involved."""
 
     lane: str | None
     start: int
@@ -44,6 +44,7 @@ class Span(NamedTuple, Generic[R]):
 class Applied:
     gaps: set[str] = field(default_factory=set)  # lanes whose cursor was short of the span's start, or absent
     counts: Counter[str] = field(default_factory=Counter)
+    evicted: int = 0  # by the scripts, and so not in `counts`
 
 
 @dataclass(slots=True)
@@ -233,6 +234,7 @@ class _Attempt(Generic[R]):
         for reply, counted in zip(replies, counts, strict=True):
             if reply.result == "ok":
                 self.applied.counts.update(counted)
+                self.applied.evicted += reply.facts["evicted"]
         results = {reply.result for reply in replies}
         if "outbox_full" in results:
             raise StoreTrouble(

@@ -1,10 +1,10 @@
 """Runs many conversations with Redis side by side.
 
-A job is a generator: it yields a list of script calls and is sent their replies, or has StoreTrouble thrown into it. All
-jobs of a flight take each turn together, in one write to each server, so 1,000 pools cost no more round trips than one.
+A job is a generator: it yields a list of script calls and is sent their replies, or has StoreTrouble thrown into it.
+All jobs of a flight take each turn together, in one write to each server: 1,000 pools cost the round trips of one.
 """
 
-from collections.abc import Generator, Hashable, Mapping
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import hiredis
@@ -18,6 +18,7 @@ from pool_stream.store.topology import show
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
+_pack_command: Callable[[Any], bytes] = hiredis.pack_command
 
 
 class Call(NamedTuple):
@@ -60,7 +61,7 @@ class Flight(Generic[K, T]):
             self.step()
         return self._results
 
-    def _turn(self, resumed: Generator[tuple[K, Job[T], Any]]) -> None:
+    def _turn(self, resumed: Iterable[tuple[K, Job[T], Any]]) -> None:
         calls: list[Call] = []
         waiting = []
         for key, job, replies in resumed:
@@ -103,7 +104,7 @@ class _Exchange:
         for node, indexes in by_node.items():
             connection = None
             try:
-                connection = node.connections.get_connection()  # type: ignore[no-untyped-call]
+                connection = node.connections.get_connection()
                 self._send(connection, indexes)
                 self._sent.append((node, connection, indexes))
             except redis.RedisError as error:
@@ -127,7 +128,7 @@ class _Exchange:
 
     def _send(self, connection: Any, indexes: list[int]) -> None:
         calls = (self._calls[index] for index in indexes)
-        commands = [hiredis.pack_command(("EVALSHA", c.script.sha, len(c.keys), *c.keys, c.request)) for c in calls]
+        commands = [_pack_command(("EVALSHA", c.script.sha, len(c.keys), *c.keys, c.request)) for c in calls]
         connection.send_packed_command([b"".join(commands)], check_health=False)
 
     def _receive(self, node: Node, connection: Any, indexes: list[int]) -> list[int]:

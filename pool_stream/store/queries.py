@@ -165,7 +165,8 @@ def top(pool: StoredPool, wanted: int, now: int) -> Job[list[Item]]:
     return items
 
 
-def look_up(pool: StoredPool, item_ids: Sequence[str]) -> Job[Known]:
+def look_up(pool: StoredPool, item_ids: Sequence[str], journal: tuple[str, int] | None = None) -> Job[Known]:
+    """With a journal lane and offset, it raises StoreTrouble unless each shard asked has come that far."""
     items: dict[str, Item] = {}
     marks: dict[str, Mark] = {}
     by_shard: dict[int, list[bytes]] = {}
@@ -174,7 +175,13 @@ def look_up(pool: StoredPool, item_ids: Sequence[str]) -> Job[Known]:
     todo = [(index, keys[at : at + _PAGE]) for index, keys in by_shard.items() for at in range(0, len(keys), _PAGE)]
     while todo:
         index, keys = todo.pop()
-        (reply,) = yield [changes.read_call(pool.shards[index], keys, [])]
+        (reply,) = yield [changes.read_call(pool.shards[index], keys, [journal[0]] if journal else [])]
+        if (
+            journal
+            and reply.result != "too_big"
+            and dict(reply.facts.get("cursors", ())).get(journal[0], -1) < journal[1]
+        ):
+            raise StoreTrouble("busy", f"Pool {pool.rules.pool_id!r} is behind its journal.")
         if reply.result == "too_big":
             todo += [(index, keys[::2]), (index, keys[1::2])]
         elif reply.result == "ok":

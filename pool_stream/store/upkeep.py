@@ -8,6 +8,7 @@ from pool_stream.store.outbox import Outbox
 from pool_stream.store.shards import StoredPool
 
 SWEEP_STEP = 2000  # entries of a shard in one script
+OUTBOX_ROOM = 500  # entries; above this, slow work waits so that intake need not
 _OUTBOX_PAGES = 4  # of about 1 MB each, shared between the shards
 _ACKNOWLEDGE_STEP = 50
 

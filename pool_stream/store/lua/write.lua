@@ -8,7 +8,7 @@
 --   orders       name -> { remove = score, member, ...; add = likewise }
 --   outbox, observations, counts, arrival, latest_until, latest_expiry
 --   grows        whether to wait while the outbox is full. Such calls also run without `allow-oom`.
--- Result: ok | conflict (read again) | outbox_full
+-- Result: ok (with the number evicted) | conflict (read again) | outbox_full
 -- @include shard
 -- @include order
 -- @include table
@@ -42,7 +42,7 @@ local function evict(most)
   local regular = order_named('regular')
   local excess = math.min(regular.size - request.capacity, most)
   if excess <= 0 then
-    return
+    return 0
   end
   local popped, fields = order_pop_lowest(regular, excess), {}
   for i = 1, excess do
@@ -51,6 +51,7 @@ local function evict(most)
   table_delete(state.items, fields)
   count('evicted', excess)
   to_outbox(cmsgpack.pack({ 'evicted', request.now, request.rules_version, popped }))
+  return excess
 end
 
 -- A failing script is not rolled back, so every check comes before the first write.
@@ -72,7 +73,7 @@ end
 for _, entry in ipairs(request.outbox) do
   to_outbox(entry)
 end
-evict(#request.fields + SPARE_WORK)
+local evicted = evict(#request.fields + SPARE_WORK)
 
 for name, order in pairs(state.orders) do
   local added = request.orders[name] and #request.orders[name].add / 2 or 0
@@ -95,4 +96,4 @@ for lane, move in pairs(request.cursors) do
   set_cursor(lane, move[2])
 end
 save()
-return reply('ok')
+return reply('ok', { evicted = evicted })

@@ -1,0 +1,218 @@
+"""Brings copies of pools that are behind up to date, beside the loop, so that the others are not held up.
+
+This is all of recovery: a copy may be one batch behind, rolled back, empty or new. The loop says which offset it wants
+a cursor to reach. A reader thread then applies the journal first, since otherwise items that were long dispatched would
+evict the ones still waiting; then outcomes; then recalls.
+"""
+
+import threading
+import time
+from collections.abc import Collection, Iterable
+from concurrent.futures import Future
+from functools import partial
+
+import structlog
+
+from pool_stream.kafka.clients import KafkaTrouble
+from pool_stream.kafka.lanes import JOURNAL, OUTCOMES, RECALLS, Lane
+from pool_stream.kafka.reader import Reader
+from pool_stream.store import queries, upkeep
+from pool_stream.store.jobs import run_all
+from pool_stream.store.link import StoreTrouble
+from pool_stream.store.queries import Survey
+from pool_stream.store.shards import StoredPool
+from pool_stream.worker import positioning
+from pool_stream.worker.background import in_background
+from pool_stream.worker.context import Context
+from pool_stream.worker.feed import Feed
+
+log = structlog.get_logger()
+
+Key = tuple[str, str]
+
+_MAX_READERS = 2  # for each store, and as many again for copies that are far behind
+_FAR_OFFSETS = 50_000
+_RETRY_S = 1.0
+
+
+class CatchUp:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lock = threading.Lock()
+        self._wanted: dict[Key, dict[Lane, int]] = {}
+        self._far: set[Key] = set()
+        self._retry_at: dict[Key, float] = {}
+        self._readers: list[tuple[tuple[str, bool], set[Key], Future[None]]] = []
+        self.is_closed = False
+
+    def want(self, copy: StoredPool, lane: Lane, offset: int) -> None:
+        with self._lock:
+            self._wanted.setdefault(copy.key, {})[lane] = offset
+
+    def wanted(self, key: Key) -> dict[Lane, int]:
+        with self._lock:
+            return dict(self._wanted.get(key, {}))
+
+    def reached(self, key: Key, cursors: dict[Lane, int]) -> None:
+        with self._lock:
+            left = {lane: at for lane, at in self._wanted.pop(key, {}).items() if cursors.get(lane, -1) < at}
+            if left:
+                self._wanted[key] = left
+            else:
+                self._far.discard(key)
+
+    def forget(self, lanes: Collection[Lane]) -> None:
+        for key in list(self._wanted):
+            self.reached(key, dict.fromkeys(lanes, 2**63))
+
+    def release(self, key: Key, claim: set[Key], *, far: bool = False, delay_s: float = 0) -> None:
+        with self._lock:
+            self._retry_at[key] = time.monotonic() + delay_s
+            if far:
+                self._far.add(key)
+            claim.discard(key)
+
+    def step(self) -> None:
+        """Starts readers for the copies that need one. A fault of ours in a reader is raised here."""
+        for reader in [reader for reader in self._readers if reader[2].done()]:
+            self._readers.remove(reader)
+            reader[2].result()
+        if not self._wanted:
+            return
+        groups: dict[tuple[str, bool], set[Key]] = {}
+        with self._lock:
+            claimed, now = set[Key]().union(*(claim for _, claim, _ in self._readers)), time.monotonic()
+            for key in self._wanted.keys() - claimed:
+                if key[1] not in self._context.pools:
+                    del self._wanted[key]
+                elif now >= self._retry_at.get(key, 0):
+                    groups.setdefault((key[0], key in self._far), set()).add(key)
+        for kind, claim in groups.items():
+            if sum(kind == other for other, _, _ in self._readers) < _MAX_READERS:
+                self._readers.append((kind, claim, in_background(_Pass(self._context, self, claim, far=kind[1]).run)))
+
+    def close(self) -> None:
+        self.is_closed = True
+
+
+class _Pass:
+    """One reader's go at some copies. Whatever is still wanted afterwards gets another."""
+
+    def __init__(self, context: Context, catch_up: CatchUp, claim: set[Key], *, far: bool) -> None:
+        self._context, self._catch_up, self._claim, self._far = context, catch_up, claim, far
+        self._cursors: dict[Key, dict[Lane, int]] = {}
+
+    def run(self) -> None:
+        try:
+            self._prepare()
+            if self._claim:
+                with Reader(self._context.config) as reader:
+                    for role in (JOURNAL, OUTCOMES, RECALLS):
+                        self._read(role, reader)
+        except KafkaTrouble as trouble:
+            self._context.troubles.report("kafka", trouble)
+            for key in list(self._claim):
+                self._catch_up.release(key, self._claim, delay_s=_RETRY_S)
+
+    def _copies(self) -> list[StoredPool]:
+        return [copy for key in list(self._claim) if (copy := self._context.current(key))]
+
+    def _give_up(self, copy: StoredPool, trouble: StoreTrouble | None) -> None:
+        if trouble:
+            self._context.troubles.report(f"redis {copy.link.role}", trouble)
+        self._catch_up.release(copy.key, self._claim, delay_s=_RETRY_S if trouble else 0)
+
+    def _survey(self) -> dict[StoredPool, Survey]:
+        surveys = {}
+        for copy, survey in run_all({copy: queries.survey(copy, 0) for copy in self._copies()}).items():
+            if isinstance(survey, StoreTrouble):
+                self._give_up(copy, survey)
+            else:
+                surveys[copy] = survey
+        return surveys
+
+    def _prepare(self) -> None:
+        context, surveys = self._context, self._survey()
+        for copy, survey in list(surveys.items()):
+            wanted = self._catch_up.wanted(copy.key).items()
+            lag = sum(offset - survey.cursors.get(lane.name, 0) for lane, offset in wanted)
+            if not self._far and (survey.empty_shards or lag > _FAR_OFFSETS):  # it must not keep the near ones waiting
+                self._catch_up.release(copy.key, self._claim, far=True)
+                del surveys[copy]
+        if not surveys:
+            return
+        plans = positioning.plan(context, surveys)
+        for copy, plan in plans.items():
+            plan.goals |= {
+                lane.name: at for lane, at in self._catch_up.wanted(copy.key).items() if lane.role != JOURNAL
+            }
+        run_all({copy: upkeep.position(copy, plan, context.now()) for copy, plan in plans.items()})
+        for copy, survey in self._survey().items():
+            if survey.empty_shards or positioning.HALT in survey.problems:
+                self._catch_up.release(copy.key, self._claim, delay_s=_RETRY_S)
+            else:
+                self._cursors[copy.key] = {Lane.named(name): offset for name, offset in survey.cursors.items()}
+                self._catch_up.reached(copy.key, self._cursors[copy.key])
+
+    def _lanes_to_read(self, role: str) -> tuple[dict[Key, set[Lane]], dict[Lane, int]]:
+        """Each copy's lanes, and the offsets that must be reached whatever is wanted."""
+        cursors = {key: self._cursors[key] for key in list(self._claim) if key in self._cursors}
+        if role != JOURNAL:
+            return {
+                key: {lane for lane in self._catch_up.wanted(key) if lane.role == role and lane in of}
+                for key, of in cursors.items()
+            }, {}
+        journals = {key: self._context.layout.journal_lane(key[1]) for key in cursors}
+        lanes = {key: {lane} for key, lane in journals.items() if lane in cursors[key] and self._catch_up.wanted(key)}
+        return lanes, self._context.cluster.ends(set[Lane]().union(*lanes.values()))
+
+    def _read(self, role: str, reader: Reader) -> None:
+        lanes, ends = self._lanes_to_read(role)
+        starts: dict[Lane, int] = {}
+        for key, of_copy in lanes.items():
+            starts |= {lane: min(self._cursors[key][lane], starts.get(lane, 2**63)) for lane in of_copy}
+        feed = Feed(self._context, role, reader)
+        feed.follow([pool_id for (_, pool_id), of_copy in lanes.items() if of_copy])
+        feed.open(starts)
+        copies_of = partial(self._copies_of, {key[1]: (key, of_copy) for key, of_copy in lanes.items()})
+        everyone_at, offered = 0.0, dict(starts)
+        while self._goes_on(role, lanes, offered, ends):
+            fetched = feed.gather(0.02)
+            if fetched.lost or (fetched.trouble and not fetched.messages):
+                raise fetched.trouble or KafkaTrouble(f"Kafka no longer has the offset wanted of {fetched.lost[0]}.")
+            if offered == feed.positions:
+                continue
+            everyone = len(lanes) == 1 or not fetched.full or time.monotonic() >= everyone_at
+            for copy, result in run_all(feed.jobs(copies_of, everyone=everyone)).items():
+                if isinstance(result, StoreTrouble) or result.gaps:
+                    self._give_up(copy, result if isinstance(result, StoreTrouble) else None)
+                    continue
+                self._context.count(copy, result.counts)
+                if everyone:
+                    self._catch_up.reached(copy.key, {lane: feed.positions[lane] for lane in lanes[copy.key]})
+            if everyone:
+                everyone_at, offered = time.monotonic() + self._context.chore_period_s(), dict(feed.positions)
+        feed.close(starts)
+
+    def _copies_of(
+        self, lanes: dict[str, tuple[Key, set[Lane]]], pool_id: str
+    ) -> Iterable[tuple[StoredPool, set[Lane]]]:
+        key, of_copy = lanes[pool_id]
+        copy = self._context.current(key)
+        return [(copy, of_copy)] if copy and key in self._claim else []
+
+    def _goes_on(self, role: str, lanes: dict[Key, set[Lane]], offered: dict[Lane, int], ends: dict[Lane, int]) -> bool:
+        goes_on = False
+        for key in self._claim & lanes.keys():
+            wanted = self._catch_up.wanted(key)
+            is_needed = any(lane in wanted or (wanted and offered[lane] < ends.get(lane, 0)) for lane in lanes[key])
+            # A new pass serves what is more urgent than this stage, or what this stage does not read.
+            is_overtaken = any(_URGENCY[lane.role] <= _URGENCY[role] and lane not in lanes[key] for lane in wanted)
+            if not wanted or is_overtaken or key[1] not in self._context.pools:
+                self._catch_up.release(key, self._claim, delay_s=0.1 if wanted else 0)
+            else:
+                goes_on |= is_needed
+        return goes_on and not self._catch_up.is_closed
+
+
+_URGENCY = {JOURNAL: 0, OUTCOMES: 1, RECALLS: 2}

@@ -1,0 +1,74 @@
+"""What the parts of a worker share."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from pool_stream.config.model import Config
+from pool_stream.kafka.lanes import Layout
+from pool_stream.kafka.topics import Cluster
+from pool_stream.store.changes import Applied
+from pool_stream.store.link import StoreTrouble
+from pool_stream.store.shards import StoredPool
+from pool_stream.store.stores import Stores
+from pool_stream.worker.metrics import Meter
+from pool_stream.worker.troubles import Troubles
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass
+class Context:
+    """The loop replaces `config`, `layout` and `pools` whole, so other threads may read them."""
+
+    worker_id: str
+    config: Config
+    layout: Layout
+    cluster: Cluster
+    stores: Stores
+    troubles: Troubles
+    meter: Meter
+    now: Callable[[], int] = wall_clock
+    pools: dict[str, list[StoredPool]] = field(default_factory=dict)  # each pool's copies, the primary first
+    known_since: dict[str, int] = field(default_factory=dict)
+    layout_covers_rules: bool = True  # false for a moment after a reload, while new queue topics are looked for
+
+    def __post_init__(self) -> None:
+        self.adopt(self.config)
+
+    def adopt(self, config: Config) -> None:
+        self.known_since = {pool_id: self.known_since.get(pool_id) or self.now() for pool_id in config.pools}
+        self.pools = {pool_id: self.stores.copies(rules) for pool_id, rules in config.pools.items()}
+        self.config = self.cluster.config = config
+
+    def copies(self) -> Iterator[StoredPool]:
+        for copies in self.pools.values():
+            yield from copies
+
+    def current(self, key: tuple[str, str]) -> StoredPool | None:
+        """A copy under the latest rules, unless its pool has been removed."""
+        return next((copy for copy in self.pools.get(key[1], ()) if copy.key == key), None)
+
+    def reads_back_to(self, pool_id: str) -> int:
+        """Where a pool with no history starts. It does not slide while Redis is away, which would skip recalls."""
+        rules = self.config.pools.get(pool_id)
+        if rules and rules.ignore_before is not None:
+            return rules.ignore_before
+        return self.known_since.get(pool_id, self.now()) - (rules.max_age_ms if rules else 0)
+
+    def count(self, copy: StoredPool, counts: Mapping[str, int]) -> None:
+        if copy.is_primary and counts:
+            self.meter.applied(copy.rules.pool_id, counts)
+
+    def count_all(self, results: Mapping[StoredPool, Applied | StoreTrouble]) -> None:
+        for copy, result in results.items():
+            if isinstance(result, StoreTrouble):
+                self.troubles.report(f"redis {copy.link.role}", result)
+            else:
+                self.count(copy, result.counts)
+
+    def chore_period_s(self) -> float:
+        """How often to do what costs a call for every pool."""
+        return min(5.0, max(1.0, len(self.pools) / 200))

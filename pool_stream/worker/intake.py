@@ -1,0 +1,183 @@
+"""Live intake: applies this worker's recall or outcome partitions to every pool that is in step with them."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable
+from concurrent.futures import Future
+
+import structlog
+
+from pool_stream.domain.errors import Refusal
+from pool_stream.kafka.clients import KafkaTrouble
+from pool_stream.kafka.lanes import Lane
+from pool_stream.kafka.reader import Message, Reader
+from pool_stream.kafka.transactions import Outgoing
+from pool_stream.store.changes import Applied
+from pool_stream.store.jobs import Flight
+from pool_stream.store.link import StoreTrouble
+from pool_stream.store.shards import StoredPool
+from pool_stream.worker import output
+from pool_stream.worker.background import in_background
+from pool_stream.worker.catch_up import CatchUp
+from pool_stream.worker.context import Context
+from pool_stream.worker.feed import Feed
+
+log = structlog.get_logger()
+
+_MAX_DEAD_LETTERS = 10_000  # waiting for a commit; past this, or the bytes, reading waits too
+_MAX_DEAD_LETTER_BYTES = 8 * 1024 * 1024
+
+
+class Intake:
+    def __init__(self, context: Context, role: str, catch_up: CatchUp) -> None:
+        self._context, self._role, self._catch_up = context, role, catch_up
+        self._reader = Reader(context.config)
+        self._feed = Feed(context, role, self._reader, self._refuse)
+        self._feed.follow(context.pools)
+        self._assigned: set[Lane] = set()
+        self._finding: tuple[set[Lane], Future[dict[Lane, int]]] | None = None
+        self._find_at = 0.0
+        self._lost: dict[Lane, int] = {}
+        self._committed: dict[Lane, int] = {}
+        self._dead_letters: list[tuple[Lane, Outgoing]] = []
+        self._dead_letter_bytes = 0
+        self._flight: tuple[Flight[StoredPool, Applied], dict[Lane, int], bool] | None = None
+        self._stuck: set[tuple[str, str]] = set()  # copies that did not take their last offer
+        self._everyone_at = 0.0
+
+    @property
+    def positions(self) -> dict[Lane, int]:
+        return self._feed.positions
+
+    @property
+    def is_clogged(self) -> bool:
+        return len(self._dead_letters) >= _MAX_DEAD_LETTERS or self._dead_letter_bytes >= _MAX_DEAD_LETTER_BYTES
+
+    def assign(self, lanes: Collection[Lane], revoked: Iterable[Lane]) -> None:
+        """What is held of a revoked lane is discarded. If it is ours again, it starts from the group's offset."""
+        if revoked := self._assigned.intersection(revoked):
+            self.finish()
+            self._feed.close(revoked)
+            self._dead_letters = [(lane, letter) for lane, letter in self._dead_letters if lane not in revoked]
+            self._lost = {lane: position for lane, position in self._lost.items() if lane not in revoked}
+            self._finding = None
+        self._assigned = set(lanes)
+
+    def follow_rules(self) -> None:
+        self.finish()
+        self._feed.follow(self._context.pools)
+        self._everyone_at = 0
+
+    def step(self, wait_s: float) -> bool:
+        """Takes in one batch. Gives whether more is waiting."""
+        self._open_lanes()
+        if self.positions and time.monotonic() >= self._everyone_at:
+            self.advance_everyone()
+        if not self.positions or self.is_clogged or self._is_held():
+            self.finish()
+            time.sleep(wait_s)
+            return False
+        fetched = self._feed.gather(wait_s)  # while Redis writes the batch before
+        self.finish()
+        self._offer(everyone=False)
+        if fetched.trouble:
+            self._context.troubles.report("kafka", fetched.trouble)
+        if fetched.lost or not fetched.full:
+            self.finish()
+        self._lost |= {lane: self.positions[lane] for lane in fetched.lost}
+        self._feed.close(fetched.lost)
+        return fetched.full
+
+    def advance_everyone(self) -> None:
+        """Moves the cursors of idle pools, which also notices a loss while nothing arrives."""
+        self.finish()
+        self._offer(everyone=True)
+        self.finish()
+        self._everyone_at = time.monotonic() + self._context.chore_period_s() / (5 if self._is_held() else 1)
+
+    def finish(self) -> None:
+        if not self._flight:
+            return
+        (flight, ends, everyone), self._flight = self._flight, None
+        if everyone:
+            self._stuck.clear()
+        for copy, result in flight.finish().items():
+            if isinstance(result, StoreTrouble):
+                self._context.troubles.report(f"redis {copy.link.role}", result)
+                self._stuck.add(copy.key)
+                continue
+            self._context.count(copy, result.counts)
+            for name in result.gaps:
+                lane = Lane.named(name)
+                self._catch_up.want(copy, lane, ends[lane])
+                self._stuck.add(copy.key)
+
+    def uncommitted(self) -> tuple[dict[Lane, int], list[Outgoing]]:
+        """The offsets that have moved, and the dead letters that go with them."""
+        positions = self._lost | self.positions
+        moved = {lane: position for lane, position in positions.items() if position != self._committed.get(lane)}
+        return moved, [letter for _, letter in self._dead_letters]
+
+    def committed(self) -> Counter[str]:
+        codes = Counter(output.error_code(letter) for _, letter in self._dead_letters)
+        self._committed = dict(self.positions)
+        self._dead_letters, self._dead_letter_bytes = [], 0
+        return codes
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _is_held(self) -> bool:
+        """While no pool can take anything, records wait in Kafka, where they show as lag."""
+        return bool(self._stuck) and all(copy.key in self._stuck for copy in self._context.copies())
+
+    def _offer(self, *, everyone: bool) -> None:
+        pools, positions = self._context.pools, self.positions
+        if jobs := self._feed.jobs(lambda pool_id: ((copy, positions) for copy in pools[pool_id]), everyone=everyone):
+            flight = Flight(jobs)
+            flight.step()  # from the reads to the writes, which then run while the next batch is decoded
+            self._flight = flight, dict(positions), everyone
+
+    def _refuse(self, lane: Lane, message: Message, refusal: Refusal) -> None:
+        topic, offset = self._context.config.topics.dead_letters, message.offset() or 0
+        letter = output.dead_letter(topic, lane, offset, message.key(), message.value(), refusal.code, refusal.message)
+        self._dead_letters.append((lane, letter))
+        self._dead_letter_bytes += len(letter.value or b"") + len(letter.key or b"")
+
+    def _open_lanes(self) -> None:
+        if self._finding and self._finding[1].done():
+            (lanes, future), self._finding = self._finding, None
+            try:
+                starts = future.result()
+            except KafkaTrouble as trouble:  # also while a dead worker's transaction is open
+                log.info("waiting for the group's offsets", lanes=len(lanes), cause=str(trouble))
+                self._find_at = time.monotonic() + 0.5
+                return
+            self.finish()
+            self._feed.open(starts)
+            self._lost = {lane: position for lane, position in self._lost.items() if lane not in starts}
+            self._everyone_at = 0
+        if not self._finding and len(self.positions) < len(self._assigned) and time.monotonic() >= self._find_at:
+            lanes, lost = self._assigned - self.positions.keys(), dict(self._lost)
+            self._finding = lanes, in_background(lambda: self._find_starts(lanes, lost))
+
+    def _find_starts(self, lanes: set[Lane], lost: dict[Lane, int]) -> dict[Lane, int]:
+        context, cluster = self._context, self._context.cluster
+        starts = cluster.committed(lanes - lost.keys()) | {lane: at for lane, at in lost.items() if lane in lanes}
+        starts |= cluster.at_time(lanes - starts.keys(), min(map(context.reads_back_to, context.config.pools)))
+        for lane, earliest in cluster.earliest(lanes).items():
+            if starts[lane] < earliest:
+                context.troubles.report(
+                    f"retention {lane.topic}",
+                    f"Retention removed offsets {starts[lane]} to {earliest - 1} of {lane} unread. "
+                    "Reading goes on after them. Have their producer send them again, and raise the topic's retention.ms.",
+                )
+                starts[lane] = earliest
+            elif lane in lost:
+                context.troubles.report(
+                    f"truncation {lane.topic}",
+                    f"{lane} no longer reaches offset {starts[lane]}: Kafka lost records, or the topic was re-created. "
+                    f"If it was not, run `pool-stream replay POOL --from {lane}:{earliest}` for each pool.",
+                )
+                starts[lane] = min(starts[lane], cluster.ends([lane])[lane])
+        return starts

@@ -1,0 +1,82 @@
+"""The records of the output topics."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+import orjson
+
+from pool_stream.domain.limits import MAX_RECORD_BYTES
+from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.state import Drop, Item
+from pool_stream.domain.times import format_time
+from pool_stream.kafka.lanes import Lane
+from pool_stream.kafka.transactions import Outgoing
+from pool_stream.store.outbox import Dropped
+
+MAX_DROPS = 1000  # in one record
+_MAX_DROPS_BYTES = 900_000
+_MAX_KEY_BYTES = 64 * 1024
+_MAX_ERROR_CHARS = 1000
+
+_encode = msgspec.json.Encoder().encode  # orjson refuses integers past 64 bits, which labels may hold
+
+
+def dispatch(rules: PoolRules, item: Item, queue_id: str, dispatch_id: str, now: int) -> Outgoing:
+    record = {
+        "dispatch_id": dispatch_id,
+        "pool_id": rules.pool_id,
+        "item_id": item.item_id,
+        "queue_id": queue_id,
+        "score": item.score,
+        "must_review": item.must_review,
+        "labels": item.labels,
+        "payload": msgspec.Raw(item.payload) if item.payload else None,
+        "first_recalled_at": format_time(item.first_recalled_at),
+        "recalled_at": format_time(item.recalled_at),
+        "dispatched_at": format_time(now),
+        "expires_at": format_time(now + rules.pacing.review_timeout_ms),
+        "rules_version": rules.version,
+    }
+    return Outgoing(rules.queues[queue_id].topic, item.item_id.encode(), _encode(record))
+
+
+def drops(topic: str, pool_id: str, batches: Sequence[Dropped]) -> Iterator[Outgoing]:
+    for batch in batches:
+        head = {"pool_id": pool_id, "dropped_at": format_time(batch.at), "rules_version": batch.rules_version}
+        for at in range(0, len(batch.drops), MAX_DROPS):
+            for value in _drop_values(head, batch.drops[at : at + MAX_DROPS]):
+                yield Outgoing(topic, pool_id.encode(), value)
+
+
+def _drop_values(head: dict[str, str], drops: Sequence[Drop]) -> list[bytes]:
+    lines = [
+        {"item_id": item_id, "reason": reason, "score": score, "recalled_at": format_time(at), "must_review": True}
+        if must_review
+        else {"item_id": item_id, "reason": reason, "score": score, "recalled_at": format_time(at)}
+        for item_id, reason, score, at, must_review in drops
+    ]
+    value = orjson.dumps({**head, "drops": lines})
+    if len(value) <= _MAX_DROPS_BYTES:
+        return [value]
+    return _drop_values(head, drops[: len(drops) // 2]) + _drop_values(head, drops[len(drops) // 2 :])
+
+
+def dead_letter(
+    topic: str, source: Lane, offset: int, key: bytes | None, value: bytes | None, code: str, error: str
+) -> Outgoing:
+    headers: list[tuple[str, str | bytes | None]] = [
+        ("error_code", code),
+        ("error", error[:_MAX_ERROR_CHARS].encode("utf-8", "replace")),
+        ("source_topic", source.topic),
+        ("source_partition", str(source.partition)),
+        ("source_offset", str(offset)),
+    ]
+    room = MAX_RECORD_BYTES * 7 // 4  # as much as surely fits Kafka's default limit
+    if len(key or b"") > _MAX_KEY_BYTES or len(value or b"") > room:
+        key, value = key and key[:_MAX_KEY_BYTES], value and value[:room]
+        headers.append(("truncated", "true"))
+    return Outgoing(topic, key, value, headers=headers)
+
+
+def error_code(letter: Outgoing) -> str:
+    return str(dict(letter.headers or ())["error_code"])

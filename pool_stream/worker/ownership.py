@@ -1,0 +1,117 @@
+"""Which pools this worker owns: those of its journal partitions, once its takeover marker is committed there."""
+
+import time
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import structlog
+
+from pool_stream.domain.planner import Planner
+from pool_stream.kafka import journal
+from pool_stream.kafka.lanes import Lane
+from pool_stream.kafka.transactions import Outgoing
+from pool_stream.store.jobs import run_all
+from pool_stream.store.link import StoreTrouble
+from pool_stream.store.notes import Notes
+from pool_stream.store.shards import StoredPool
+from pool_stream.worker.context import Context
+from pool_stream.worker.owned import Owned
+
+log = structlog.get_logger()
+
+
+class JournalRewound(Exception):
+    """A record landed before an earlier one of ours: the topic was re-created."""
+
+
+class Ownership:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.lanes: set[Lane] = set()
+        self.ends: dict[Lane, int] = {}  # of the lanes that are taken over: the offset after our last record
+        self.pools: dict[str, Owned] = {}
+
+    def assign(self, lanes: Collection[Lane], revoked: Iterable[Lane]) -> None:
+        """A lane that was revoked needs a new marker, even if it is ours again."""
+        if revoked := self.lanes.intersection(revoked):
+            self.save_notes([owned for owned in self.pools.values() if owned.lane in revoked], only_memory=True)
+            self.ends = {lane: end for lane, end in self.ends.items() if lane not in revoked}
+            self.follow_rules()
+        self.lanes = set(lanes)
+
+    def markers(self) -> dict[Lane, Outgoing]:
+        if len(self.lanes) == len(self.ends):
+            return {}
+        context = self._context
+        marker = journal.Takeover(context.worker_id, partitions=context.layout.journal.partitions, at=context.now())
+        return {
+            lane: Outgoing(lane.topic, None, journal.encode(marker), lane.partition)
+            for lane in self.lanes - self.ends.keys()
+        }
+
+    def wrote(self, lane: Lane, offset: int) -> None:
+        if offset < self.ends.get(lane, 0):
+            raise JournalRewound
+        self.ends[lane] = offset + 1
+
+    def follow_rules(self) -> None:
+        """Also after a takeover. A copy is behind until it has read up to the marker, and so all before it."""
+        context, before = self._context, self.pools
+        lanes = {
+            pool_id: lane for pool_id in context.pools if (lane := context.layout.journal_lane(pool_id)) in self.ends
+        }
+        memories = self._memories([copy for pool_id in lanes.keys() - before.keys() for copy in context.pools[pool_id]])
+        pools = {}
+        for pool_id, lane in lanes.items():
+            copies = context.pools[pool_id]
+            if owned := before.get(pool_id):
+                owned.copies = copies
+                owned.planner.set_rules(copies[0].rules)
+                owned.retry_at = owned.dispatch_at = owned.note_at = 0
+            else:
+                memory = memories.get(pool_id, {})
+                owned = Owned(copies, lane, self.ends[lane], Planner(copies[0].rules, memory.get("planner")))
+                owned.observed, owned.newest_report = memory.get("observed", {}), memory.get("newest_report", 0)
+            pools[pool_id] = owned
+        if pools.keys() != before.keys():
+            log.info(
+                "owned pools changed",
+                owned=len(pools),
+                gained=len(pools.keys() - before),
+                lost=len(before.keys() - pools),
+            )
+        self.pools = pools
+
+    def save_notes(self, pools: Iterable[Owned], *, only_memory: bool = False) -> None:
+        context, jobs = self._context, {}
+        for owned in pools:
+            notes = {"memory": owned.memory() | {"at": context.now()}}
+            if not only_memory:
+                notes["report"] = report(context, owned)
+            jobs |= {copy: Notes.of_pool(copy).write(notes) for copy in owned.copies}
+            owned.note_at = time.monotonic() + context.chore_period_s() * 0.9
+        run_all(jobs)
+
+    def _memories(self, copies: list[StoredPool]) -> dict[str, dict[str, Any]]:
+        memories: dict[str, dict[str, Any]] = {}
+        for copy, notes in run_all({copy: Notes.of_pool(copy).read() for copy in copies}).items():
+            memory = None if isinstance(notes, StoreTrouble) else notes.get("memory")
+            if memory and memory["at"] > memories.get(copy.rules.pool_id, {}).get("at", 0):
+                memories[copy.rules.pool_id] = memory
+        return memories
+
+
+def report(context: Context, owned: Owned) -> dict[str, Any]:
+    """What only the owner knows of a pool, for `status`."""
+    pace, rules = owned.planner.report(), owned.copies[0].rules
+    state = "blocked" if owned.trouble else "paused" if rules.paused and owned.state == "running" else owned.state
+    return {
+        "at": context.now(),
+        "owner": context.worker_id,
+        "rules_version": rules.version,
+        "state": state,
+        "trouble": owned.trouble,
+        "active_store": owned.active,
+        "limited_by": pace.limited_by if state in ("running", "paused") else state,
+        "queues": pace.queues,
+    }

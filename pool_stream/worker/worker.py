@@ -1,0 +1,175 @@
+"""A worker's life: wait for Kafka, run the loop, adopt new rules and topics, and stop cleanly."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import structlog
+
+from pool_stream import __version__
+from pool_stream.config.model import Config
+from pool_stream.kafka import history, journal
+from pool_stream.kafka.clients import KafkaTrouble
+from pool_stream.kafka.lanes import JOURNAL, Layout
+from pool_stream.kafka.topics import Cluster
+from pool_stream.store.jobs import run_all
+from pool_stream.store.link import StoreTrouble
+from pool_stream.store.notes import Notes
+from pool_stream.store.stores import Stores
+from pool_stream.worker.background import in_background
+from pool_stream.worker.context import Context, wall_clock
+from pool_stream.worker.metrics import Meter
+from pool_stream.worker.ownership import JournalRewound
+from pool_stream.worker.session import Session
+from pool_stream.worker.troubles import Troubles
+from pool_stream.worker.watchers import RulesWatcher, TopicWatcher
+
+log = structlog.get_logger()
+
+_RETRY_S = 1.0
+_HEARTBEAT_S = 1.0
+_FORGET_WORKERS_MS = 600_000
+_CLOSE_S = 3.0
+
+
+class Worker:
+    def __init__(self, config: Config, worker_id: str, now: Callable[[], int] = wall_clock) -> None:
+        self.worker_id, self._now = worker_id, now
+        self.troubles, self.meter = Troubles(), Meter()
+        self.rules = RulesWatcher(config, self.troubles)
+        self.stop_asked = False  # a signal handler may only set a flag
+        self.turned_at = time.monotonic()  # when the loop last came round
+        self.context: Context | None = None
+        self.session: Session | None = None
+        self._started_at, self._heartbeat_at, self._tidy_at = now(), 0.0, 0.0
+
+    def run(self) -> None:
+        config, stopped = self.rules.config, threading.Event()
+        log.info(
+            "starting",
+            worker=self.worker_id,
+            version=__version__,
+            rules_version=config.version,
+            pools=len(config.pools),
+        )
+        cluster = Cluster(config)
+        with Stores(config) as stores:
+            for link in stores.links:
+                if (trouble := link.trouble()) and trouble.kind == "unsafe":
+                    raise trouble
+            watching = in_background(lambda: self.rules.watch(stopped))
+            try:
+                while layout := self._connect(cluster, stores):
+                    context = Context(
+                        self.worker_id, cluster.config, layout, cluster, stores, self.troubles, self.meter, self._now
+                    )
+                    self._run_session(context, watching.done)
+                    if watching.done():
+                        watching.result()
+            finally:
+                stopped.set()
+            run_all({link: Notes.of_workers(link, config.name).write({}, [self.worker_id]) for link in stores.links})
+        log.info("stopped")
+
+    def _connect(self, cluster: Cluster, stores: Stores) -> Layout | None:
+        """Tries until Kafka answers. Gives None when asked to stop."""
+        attempt, retry_at = None, 0.0
+        while not self.stop_asked:
+            self.turned_at = time.monotonic()
+            self._report_stores(stores)
+            if not attempt and time.monotonic() >= retry_at:
+                attempt = in_background(lambda: _prepare_topics(cluster))
+            if attempt and attempt.done():
+                try:
+                    layout = attempt.result()
+                except KafkaTrouble as trouble:
+                    self.troubles.report("kafka", f"{trouble} Trying again.")
+                    attempt, retry_at = None, time.monotonic() + _RETRY_S
+                else:
+                    self.troubles.clear("kafka")
+                    return layout
+            time.sleep(0.02)
+        return None
+
+    def _run_session(self, context: Context, must_end: Callable[[], bool]) -> None:
+        session, over = Session(context), threading.Event()
+        topics = TopicWatcher(context.cluster, context.layout, self.troubles)
+        watching = in_background(lambda: topics.watch(over))
+        self.context, self.session = context, session
+        try:
+            while not self.stop_asked:
+                self.turned_at = time.monotonic()
+                if watching.done():
+                    watching.result()
+                if must_end() or not self._adopt_changes(context, session, topics):
+                    return
+                session.step()
+                self._heartbeat(context)
+            session.finish()
+        except JournalRewound:
+            log.error("the journal's offsets went back, so it was re-created; reconnecting")
+        finally:
+            self.session = None
+            over.set()
+            with suppress(TimeoutError):  # with no broker to answer, leaving the group can hang
+                in_background(session.close).result(_CLOSE_S)
+
+    def _adopt_changes(self, context: Context, session: Session, topics: TopicWatcher) -> bool:
+        """Gives whether the session can go on."""
+        if self.rules.config is not context.config:
+            context.adopt(self.rules.config)
+            session.follow_rules()
+            topics.wake.set()
+            log.info("rules reloaded", rules_version=context.config.version, pools=len(context.pools))
+        layout, looked_for = topics.seen
+        context.layout_covers_rules = looked_for is context.config
+        if layout is context.layout:
+            return True
+        if recreated := {
+            lane.topic for lane in context.layout.lanes.values() if layout.topics[lane.topic].id != lane.topic_id
+        }:
+            log.error("topics were deleted and created again; reconnecting", topics=sorted(recreated))
+            return False
+        if layout.journal.partitions > context.layout.journal.partitions:
+            raise journal.repartitioned(context.layout.journal.partitions, layout.journal.partitions)
+        if layout.names >= context.layout.names:  # a broker that has just started may know less than we do
+            context.layout = layout
+        return True
+
+    def _report_stores(self, stores: Stores) -> None:
+        for link in stores.links:
+            if trouble := link.trouble():
+                self.troubles.report(f"redis {link.role}", trouble)
+
+    def _heartbeat(self, context: Context) -> None:
+        if time.monotonic() < self._heartbeat_at:
+            return
+        self._heartbeat_at = time.monotonic() + _HEARTBEAT_S
+        self._report_stores(context.stores)
+        note: dict[str, Any] = {
+            "at": context.now(),
+            "started_at": self._started_at,
+            "version": __version__,
+            "rules_version": context.config.version,
+            "pools": len(self.session.ownership.pools) if self.session else 0,
+            "troubles": dict(list(self.troubles.current().items())[:20]),
+        }
+        boards = [Notes.of_workers(link, context.config.name) for link in context.stores.links]
+        gone: dict[Notes, list[str]] = {}
+        if time.monotonic() >= self._tidy_at:
+            self._tidy_at = time.monotonic() + _FORGET_WORKERS_MS / 10_000
+            for board, notes in run_all({board: board.read() for board in boards}).items():
+                if not isinstance(notes, StoreTrouble):
+                    gone[board] = [name for name, old in notes.items() if old["at"] < note["at"] - _FORGET_WORKERS_MS]
+        run_all({board: board.write({self.worker_id: note}, gone.get(board, [])) for board in boards})
+
+
+def _prepare_topics(cluster: Cluster) -> Layout:
+    """Raises MissingTopics or JournalUnusable if this worker must not start."""
+    topics = cluster.ensure_topics()
+    layout = Layout(cluster.config.topics, topics)
+    for message in history.first_records(cluster, layout.of_role(JOURNAL)).values():
+        journal.decode(message.value(), layout.journal.partitions)
+    return layout
