@@ -1,0 +1,117 @@
+"""One run: the production pool and planner, round by round on a virtual clock, against modelled reviewers."""
+
+import dataclasses
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+
+from msgspec.structs import replace
+
+from pool_stream.domain.errors import UsageError
+from pool_stream.domain.events import Outcome, Recall
+from pool_stream.domain.planner import Planner
+from pool_stream.domain.pool import MemoryPool
+from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.state import Sent, Settlement, until
+from pool_stream.domain.times import format_duration
+from pool_stream.simulation.measures import Meter, Run
+from pool_stream.simulation.reviewers import Task
+from pool_stream.simulation.world import World
+
+MAX_ROUNDS = 3_000_000
+SAMPLES = 120  # points on the timeline
+SWEEPS_PER_MAX_AGE = 24
+
+# What a baseline puts in place of the score. It may know what no formula can. None keeps the recall out.
+Order = Callable[[Recall], float | None]
+_ORDER = "\0order"  # the label that carries it
+
+
+def run(world: World, rules: PoolRules, order: Order | None = None, on_sample: Callable[[], object] = list) -> Run:
+    """Calls `on_sample` SAMPLES times."""
+    duration_ms, interval_ms = world.scenario.duration, rules.pacing.interval_ms
+    if duration_ms // interval_ms > MAX_ROUNDS:
+        raise UsageError(
+            f"{format_duration(duration_ms)} at a round every {format_duration(interval_ms)} is more than "
+            f"{MAX_ROUNDS:,} rounds; give a shorter --duration, or a longer pacing.interval"
+        )
+    engine, now = _Engine(world, rules, order), world.traffic.start
+    for sample in range(1, SAMPLES + 1):
+        sample_at = world.traffic.start + duration_ms * sample // SAMPLES
+        while now <= sample_at:
+            engine.round(now)
+            now += interval_ms
+        engine.meter.sample(sample_at)
+        on_sample()
+    return engine.meter.finish()
+
+
+class _Engine:
+    def __init__(self, world: World, rules: PoolRules, order: Order | None) -> None:
+        self.traffic, self.order = world.traffic, order
+        self.rules = _ordered(rules) if order else rules
+        self.pool, self.planner, self.teams = MemoryPool(self.rules), Planner(self.rules), world.teams(rules)
+        self.meter = Meter(world, self.pool, self.teams)
+        self.read = 0
+        self.dispatch_ids = count()
+        self.timeouts: deque[int] = deque()
+        self.sweep_at = world.traffic.start + rules.max_age_ms
+
+    def round(self, now: int) -> None:
+        self._review(now)
+        self._admit(now)
+        if now >= self.sweep_at:
+            self.meter.dropped(self.pool.sweep(now))
+            self.sweep_at = now + self.rules.max_age_ms // SWEEPS_PER_MAX_AGE
+        self._dispatch(now)
+        self.meter.end_round(now)
+
+    def _review(self, now: int) -> None:
+        outcomes = [
+            Outcome(self.rules.pool_id, task.item_id, task.ended_at, task.reported_at, task.dispatch_id)
+            for team in self.teams.values()
+            for task in team.work_until(now)
+        ]
+        if outcomes:
+            self.planner.observe(self.pool.record(outcomes, now).observations, now)
+        if self.timeouts and self.timeouts[0] <= now:
+            self.timeouts.popleft()
+            self.planner.observe(self.pool.time_out(now).observations, now)
+
+    def _admit(self, now: int) -> None:
+        first, self.read = self.read, bisect_right(self.traffic.arrivals, now, self.read)
+        if first == self.read:
+            return
+        # Copies, because a scorer may change labels and the next run needs them as they were.
+        recalls = [replace(recall, labels=dict(recall.labels)) for recall in self.traffic.recalls[first : self.read]]
+        if self.order:
+            for recall in recalls:
+                recall.labels[_ORDER] = self.order(recall)
+            recalls = [recall for recall in recalls if recall.labels[_ORDER] is not None]
+        self.meter.dropped(self.pool.admit(recalls, now))
+
+    def _dispatch(self, now: int) -> None:
+        plan = self.planner.plan(now, self.pool.backlogs)
+        if not self.pool.size:
+            self.planner.committed(plan, [], 0)
+            return
+        urgent, regular = self.pool.peek(plan.must_review, plan.regular, now)
+        queue_ids = self.planner.route(plan, len(urgent), len(regular))
+        if queue_ids:
+            expires_at, settlements = now + self.rules.pacing.review_timeout_ms, []
+            for item, queue_id in zip(urgent + regular, queue_ids, strict=False):
+                sent = Sent(str(next(self.dispatch_ids)), queue_id, now, expires_at)
+                settlements.append(
+                    Settlement(item.item_id, until(now, item.recalled_at, self.rules.dedup_ttl_ms), sent)
+                )
+                self.teams[queue_id].waiting.append(Task(item.item_id, sent.dispatch_id, now, item.first_recalled_at))
+                self.meter.fates[item.item_id] = "dispatched"
+            self.pool.settle(settlements, now)
+            self.timeouts.append(expires_at)
+        self.planner.committed(plan, queue_ids, len(urgent))
+
+
+def _ordered(rules: PoolRules) -> PoolRules:
+    """The same rules, refusals and must-review items included, but with the order's score."""
+    return dataclasses.replace(rules, scorer=lambda labels: (labels[_ORDER], rules.scorer(labels)[1]))

@@ -1,0 +1,186 @@
+"""What is measured in a run, and how. Times are seconds, and shares go from 0 to 1."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import fsum
+
+from msgspec import Struct, field
+
+from pool_stream.domain.pool import MemoryPool
+from pool_stream.domain.state import DROP_REASONS, Changes
+from pool_stream.simulation.reviewers import Task, Team
+from pool_stream.simulation.world import BANDS, World
+
+
+class Band(Struct):
+    name: str
+    items: int
+    reviewed: int
+    evicted: int
+    wait_p50_s: float | None  # from the first recall until a reviewer opens the item
+    wait_p95_s: float | None
+
+
+class Timeline(Struct):
+    """One value for each stretch of the run: at its end, or over it for `idle` and `queue_wait_s`."""
+
+    at_s: list[float] = field(default_factory=list)
+    recalled: list[int] = field(default_factory=list)
+    on_duty: list[int] = field(default_factory=list)
+    idle: list[float | None] = field(default_factory=list)
+    queue_wait_s: list[float | None] = field(default_factory=list)
+    backlog: list[int] = field(default_factory=list)
+    pool_size: list[int] = field(default_factory=list)
+    violations_found: list[int] = field(default_factory=list)
+    views_prevented: list[int] = field(default_factory=list)
+
+
+class Measures(Struct):
+    reviewed: int
+    violations_found: int | None
+    views_prevented: int | None
+    mean_score: float | None  # of the reviewed items, by the configured formula
+    reviewer_hours: float
+    idle: float | None  # of the time on duty while the pool had work
+    queue_wait_p50_s: float | None  # without the items that sat through a closure
+    queue_wait_p95_s: float | None
+    backlog_mean: float
+    backlog_max: int
+    queue_backlog_max: dict[str, int]
+    counts: dict[str, int]
+    bands: list[Band]
+    timeline: Timeline
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    measures: Measures
+    fates: Mapping[str, str]  # of each item: dispatched, held, or the reason for its drop
+    first_refusal: str | None
+
+
+class Meter:
+    def __init__(self, world: World, pool: MemoryPool, teams: Mapping[str, Team]) -> None:
+        self.fates: dict[str, str] = {}
+        self._world, self._pool, self._teams = world, pool, teams
+        self._timeline = Timeline()
+        self._first_refusal: str | None = None
+        self._had_work = False
+        self._seen_duty_ms = self._seen_idle_ms = 0  # in all
+        self._duty_ms = self._idle_ms = 0  # while the pool had work
+        self._sampled_duty_ms = self._sampled_idle_ms = 0
+        self._rounds = self._backlog_sum = self._backlog_max = 0
+        self._queue_backlog_max = dict.fromkeys(teams, 0)
+        self._queue_waits: list[int] = []
+        self._band_waits: list[list[int]] = [[] for _ in BANDS]
+        self._reviewed: set[str] = set()
+        self._reviews = self._found = 0
+        self._prevented = 0.0
+
+    def dropped(self, changes: Changes) -> None:
+        for item_id, reason, *_ in changes.drops:
+            if self.fates.get(item_id) != "dispatched":
+                self.fates[item_id] = reason
+        if changes.refused and not self._first_refusal:
+            self._first_refusal = changes.refused[0][1].message
+
+    def end_round(self, now: int) -> None:
+        duty_ms = idle_ms = backlog = 0
+        for queue_id, team in self._teams.items():
+            duty_ms += team.duty_ms
+            idle_ms += team.idle_ms
+            backlog += (own := self._pool.backlogs[queue_id])
+            if own > self._queue_backlog_max[queue_id]:
+                self._queue_backlog_max[queue_id] = own
+        if self._had_work:
+            self._duty_ms += duty_ms - self._seen_duty_ms
+            self._idle_ms += idle_ms - self._seen_idle_ms
+        self._seen_duty_ms, self._seen_idle_ms = duty_ms, idle_ms
+        self._had_work = bool(self._pool.size) and any(self._pool.peek(1, 1, now))
+        self._rounds += 1
+        self._backlog_sum += backlog
+        self._backlog_max = max(self._backlog_max, backlog)
+
+    def sample(self, now: int) -> None:
+        earlier = len(self._queue_waits)
+        for team in self._teams.values():
+            for task in team.opened:
+                self._count(task)
+            team.opened.clear()
+        line = self._timeline
+        line.at_s.append((now - self._world.traffic.start) / 1000)
+        line.recalled.append(self._pool.counts["recalled"])
+        line.on_duty.append(sum(team.on_duty for team in self._teams.values()))
+        line.idle.append(_ratio(self._idle_ms - self._sampled_idle_ms, self._duty_ms - self._sampled_duty_ms))
+        line.queue_wait_s.append(_quantile_s(self._queue_waits[earlier:], 0.5))
+        line.backlog.append(self._pool.backlogs.total())
+        line.pool_size.append(self._pool.size)
+        line.violations_found.append(self._found)
+        line.views_prevented.append(round(self._prevented))
+        self._sampled_duty_ms, self._sampled_idle_ms = self._duty_ms, self._idle_ms
+
+    def finish(self) -> Run:
+        world, pool = self._world, self._pool
+        self.dropped(pool.sweep(world.end))
+        self.fates |= {item_id: "held" for item_id in pool.items if self.fates.get(item_id) != "dispatched"}
+        # What still waits counts with its wait so far, or a flooded queue would look better than it is.
+        waits = self._queue_waits + [
+            world.end - task.dispatched_at
+            for team in self._teams.values()
+            for task in team.waiting
+            if not team.met_closure(task)
+        ]
+        scores = [world.scores[item_id] for item_id in self._reviewed if item_id in world.scores]
+        measures = Measures(
+            reviewed=self._reviews,
+            violations_found=None if world.traffic.violations is None else self._found,
+            views_prevented=round(self._prevented) if world.traffic.knows_views else None,
+            mean_score=fsum(score / len(scores) for score in scores) if scores else None,
+            reviewer_hours=self._seen_duty_ms / 3_600_000,
+            idle=_ratio(self._idle_ms, self._duty_ms),
+            queue_wait_p50_s=_quantile_s(waits, 0.5),
+            queue_wait_p95_s=_quantile_s(waits, 0.95),
+            backlog_mean=self._backlog_sum / self._rounds,
+            backlog_max=self._backlog_max,
+            queue_backlog_max=self._queue_backlog_max,
+            counts={
+                name: pool.counts[name] for name in ("recalled", "dispatched", *DROP_REASONS, "refused", "timed_out")
+            },
+            bands=self._bands(),
+            timeline=self._timeline,
+        )
+        return Run(measures, self.fates, self._first_refusal)
+
+    def _count(self, task: Task) -> None:
+        world = self._world
+        if not task.sat_through_closure:
+            self._queue_waits.append(task.opened_at - task.dispatched_at)
+        if task.ended_at > world.end:
+            return
+        self._reviews += 1
+        if task.item_id in self._reviewed:
+            return
+        self._reviewed.add(task.item_id)
+        if (band := world.bands.get(task.item_id)) is not None:
+            self._band_waits[band].append(task.opened_at - task.first_recalled_at)
+        if world.traffic.violations and (violation := world.traffic.violations.get(task.item_id)):
+            self._found += 1
+            self._prevented += violation.views_after(task.ended_at)
+
+    def _bands(self) -> list[Band]:
+        bands = self._world.bands
+        items = Counter(bands.values())
+        evicted = Counter(bands.get(item_id) for item_id, fate in self.fates.items() if fate == "evicted")
+        return [
+            Band(name, items[band], len(waits), evicted[band], _quantile_s(waits, 0.5), _quantile_s(waits, 0.95))
+            for band, (name, waits) in enumerate(zip(BANDS, self._band_waits, strict=True))
+        ]
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
+
+
+def _quantile_s(values_ms: Sequence[int], share: float) -> float | None:
+    return sorted(values_ms)[int(share * len(values_ms))] / 1000 if values_ms else None

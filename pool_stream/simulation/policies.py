@@ -1,0 +1,82 @@
+"""The baselines. Each gets the configured pool and reviewers, and changes either the order or the pacing."""
+
+from dataclasses import dataclass, replace
+from math import log10
+from typing import Any
+
+from pool_stream.domain.events import Recall
+from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.times import format_duration
+from pool_stream.simulation.engine import Order
+from pool_stream.simulation.world import World
+
+POLICIES = ("fifo", "view-tiers", "fixed", "uplift-1.00", "uplift-1.05", "adaptive", "clairvoyant")
+FRESH_S = 600  # the work in a pool that is kept small, so that it holds nothing stale
+FIXED_LOADS = (0.9, 1.0, 1.1)
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """One way to run a policy."""
+
+    about: str
+    rules: PoolRules
+    order: Order | None = None
+
+
+def as_configured(rules: PoolRules) -> Setting:
+    pacing = rules.pacing
+    detail = {
+        "adaptive": f"target wait {format_duration(pacing.target_wait_ms)}",
+        "uplift": f"x {pacing.uplift:.2f}",
+        "fixed": f"{pacing.rate or 0:.3g} a second",
+    }[pacing.policy]
+    return Setting(f"by score; {pacing.policy}, {detail}", rules)
+
+
+def settings_of(policy: str, world: World) -> list[Setting]:
+    """The settings to try, of which the best counts. Empty if the traffic lacks what the policy needs."""
+    rules, scenario, traffic = world.rules, world.scenario, world.traffic
+    adaptive = _paced(rules, policy="adaptive")
+    if policy == "fifo":
+        return _by_capacity("first in, first out", world, lambda recall: 0.0)
+    if policy == "view-tiers":
+        label = scenario.label("views")
+        if not any(type(recall.labels.get(label)) in (int, float) for recall in traffic.recalls):
+            return []
+        return _by_capacity("by tenfold tiers of views", world, lambda recall: _tier(recall.labels.get(label)))
+    if policy == "fixed":
+        peak = max(shift.reviewers for shift in scenario.shifts) * 1000 / scenario.handling
+        rates = dict.fromkeys(float(f"{rate:.3g}") for rate in (*(scenario.capacity() * x for x in FIXED_LOADS), peak))
+        return [as_configured(_paced(rules, policy="fixed", rate=rate)) for rate in rates]
+    if policy == "clairvoyant":
+        if traffic.violations is None:
+            return []
+        return [Setting("only violations, by true harm; adaptive", adaptive, lambda recall: _harm(world, recall))]
+    if policy == "adaptive":
+        return [as_configured(adaptive)]
+    return [as_configured(_paced(rules, policy="uplift", uplift=float(policy.removeprefix("uplift-"))))]
+
+
+def _paced(rules: PoolRules, **pacing: Any) -> PoolRules:
+    return replace(rules, pacing=replace(rules.pacing, **pacing))
+
+
+def _by_capacity(about: str, world: World, order: Order) -> list[Setting]:
+    """These orders get the best pacing, so that only the order is on trial."""
+    rules = _paced(world.rules, policy="adaptive")
+    fresh = min(rules.capacity, max(10, round(FRESH_S * world.scenario.capacity())))
+    return [
+        Setting(f"{about}; adaptive, capacity {capacity:,}", replace(rules, capacity=capacity), order)
+        for capacity in dict.fromkeys((rules.capacity, fresh))
+    ]
+
+
+def _tier(views: Any) -> float:
+    return float(int(log10(views))) if type(views) in (int, float) and views >= 1 else 0.0
+
+
+def _harm(world: World, recall: Recall) -> float | None:
+    """Harmless items are never sent, so no violating one waits behind them."""
+    violation = (world.traffic.violations or {}).get(recall.item_id)
+    return 1 + violation.views_after(recall.recalled_at) if violation else None

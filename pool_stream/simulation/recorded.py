@@ -1,0 +1,80 @@
+"""Traffic from the real topics, and shifts of reviewers that would explain the recorded outcomes. It only reads."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from pool_stream.config.model import Config
+from pool_stream.domain.decoding import outcome_decoder, recall_decoder
+from pool_stream.domain.errors import Refusal
+from pool_stream.kafka.history import Position, read_topics
+from pool_stream.kafka.lanes import OUTCOMES, RECALLS, Lane
+from pool_stream.kafka.reader import Message
+from pool_stream.kafka.topics import Cluster
+from pool_stream.simulation.scenario import Shift
+from pool_stream.simulation.trace import Sorter
+from pool_stream.simulation.traffic import Traffic, check_size
+
+SHIFT_MS = 900_000
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    traffic: Traffic
+    reviewed_ats: list[int]
+
+
+def read_recording(
+    config: Config, pool_id: str, start: Position, end: Position | None, on_record: Callable[[], None]
+) -> Recording:
+    recall_decoders = {source.topic: recall_decoder(source) for source in config.topics.recalls}
+    outcome_decoders = {source.topic: outcome_decoder(source) for source in config.topics.outcomes}
+    sorter = Sorter(pool_id)
+    reviews: dict[tuple[str, str | None], int] = {}  # a repeated outcome counts once
+    for lane, message in _messages(config, start, end):
+        on_record()
+        timestamp = message.timestamp()[1]
+        try:
+            if lane.role == RECALLS:
+                recall = recall_decoders[lane.topic](message.value(), timestamp)
+                recall.source, recall.offset = lane.name, message.offset() or 0
+                sorter.keep(recall, max(timestamp, recall.recalled_at))
+                continue
+            outcome = outcome_decoders[lane.topic](message.value(), timestamp)
+            if outcome.pool_id == pool_id and not outcome.closed:
+                reviews.setdefault((outcome.item_id, outcome.dispatch_id), outcome.reviewed_at)
+                check_size(len(reviews), "use a shorter stretch of the traffic")
+        except Refusal as refusal:
+            sorter.refuse(f"{lane}:{message.offset()}", refusal)
+    notes = sorter.notes("--from")
+    # Partitions are fetched in no fixed order, and a simulation must come out the same each time.
+    traffic = Traffic.of(sorted(sorter.timed, key=lambda pair: (pair[1].source, pair[1].offset)))
+    traffic.notes = notes
+    return Recording(traffic, sorted(reviews.values()))
+
+
+def shifts_behind(reviewed_ats: list[int], start: int, duration_ms: int, handling_ms: int) -> list[Shift]:
+    """For each quarter of an hour, the reviewers who would have made its outcomes. Fractions carry over."""
+    counts = Counter((at - start) // SHIFT_MS for at in reviewed_ats if start <= at <= start + duration_ms)
+    shifts, owed = [], 0.0
+    for index, at in enumerate(range(0, duration_ms, SHIFT_MS)):
+        owed += counts[index] * handling_ms / min(SHIFT_MS, duration_ms - at)
+        shifts.append(Shift.model_construct(at=at, reviewers=max(0, round(owed))))
+        owed -= shifts[-1].reviewers
+    return shifts
+
+
+def _messages(config: Config, start: Position, end: Position | None) -> Iterator[tuple[Lane, Message]]:
+    cluster = Cluster(config)
+    roles = {source.topic: RECALLS for source in config.topics.recalls}
+    roles |= {source.topic: OUTCOMES for source in config.topics.outcomes}
+    lanes = [lane for name, topic in cluster.describe(roles).items() for lane in topic.lanes(roles[name])]
+    for position in filter(None, (start, end)):
+        position.check_names(lanes)
+    starts = start.resolve(cluster, lanes)
+    if start.offsets:  # they name recalls as a rule; the outcomes are then cut to the recalls' times
+        starts = cluster.earliest(lane for lane in lanes if lane.role == OUTCOMES) | starts
+    ends = cluster.ends(starts) | (end.resolve(cluster, starts) if end else {})
+    for lane, messages in read_topics(config, starts, ends):
+        for message in messages:
+            yield lane, message

@@ -1,0 +1,178 @@
+"""From what the user asked for to a world that can be run. Every assumption on the way becomes a note."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pool_stream.config.model import Config
+from pool_stream.domain.errors import UsageError
+from pool_stream.domain.formula import compile_scorer
+from pool_stream.domain.rules import PoolRules, QueueRules
+from pool_stream.domain.times import format_duration, format_time
+from pool_stream.domain.wording import shown
+from pool_stream.files.checks import unknown_pool
+from pool_stream.files.reader import Hints, file_name
+from pool_stream.kafka.history import Position
+from pool_stream.simulation.content import generate
+from pool_stream.simulation.recorded import read_recording, shifts_behind
+from pool_stream.simulation.scenario import MAX_REVIEWERS, Scenario, Shift, load_scenario
+from pool_stream.simulation.trace import mark_truth, read_trace
+from pool_stream.simulation.traffic import Traffic
+from pool_stream.simulation.world import World
+
+DEFAULT_SCENARIO = "steady"
+DEFAULT_COVERAGE = 0.2
+SHORTEST_MS = 60_000  # for recorded traffic that came all at once
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    config: Config | None = None
+    against: Config | None = None
+    pool_id: str | None = None
+    scenario: str | None = None
+    trace: Path | None = None
+    hints: Hints = field(default_factory=Hints)
+    start: Position | None = None
+    end: Position | None = None
+    truth: str | None = None
+    reviewers: int | None = None
+    coverage: float | None = None
+    handling_ms: int | None = None
+    spread: float | None = None
+    duration_ms: int | None = None
+    seed: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    world: World
+    source: str
+    against: PoolRules | None
+
+
+def prepare(request: Request, on_record: Callable[[], None] = lambda: None) -> Setup:
+    notes: list[str] = []
+    recorded = request.trace is not None or request.start is not None
+    scenario = _scenario(request, recorded)
+    rules = _pool(request.config, request.pool_id, notes) if request.config else _own_pool(scenario, notes)
+    against = _pool(request.against, rules.pool_id if request.config else None, notes) if request.against else None
+    if recorded:
+        source, traffic, scenario = _recorded(request, scenario, rules, against, on_record)
+    else:
+        name = request.scenario or DEFAULT_SCENARIO
+        source, traffic = f"scenario {name}", generate(scenario, rules.pool_id, request.seed)
+        if scenario.about:
+            adjusted = " (before --reviewers and --duration)" if request.reviewers or request.duration_ms else ""
+            notes.insert(0, f"The scenario{adjusted}: {scenario.about}.")
+    if request.truth is not None:
+        mark_truth(traffic, request.truth)
+    traffic.notes = [*dict.fromkeys(notes), *traffic.notes, *_absent_labels(traffic, rules), _model(scenario)]
+    return Setup(World.of(scenario, traffic, rules, request.seed), source, against)
+
+
+def _scenario(request: Request, recorded: bool) -> Scenario:
+    if recorded and request.scenario is None:
+        scenario = Scenario.model_construct(shifts=[Shift.model_construct(reviewers=1)])
+    else:
+        scenario = load_scenario(request.scenario or DEFAULT_SCENARIO)
+    given = {"handling": request.handling_ms, "spread": request.spread, "duration": request.duration_ms}
+    scenario = scenario.model_copy(update={key: value for key, value in given.items() if value is not None})
+    return scenario.staffed_by(request.reviewers) if request.reviewers else scenario
+
+
+def _pool(config: Config, pool_id: str | None, notes: list[str]) -> PoolRules:
+    if pool_id is None:
+        pool_id = next(iter(config.pools))
+        if len(config.pools) > 1:
+            notes.append(f"Pool {shown(pool_id)} is the first of {len(config.pools):,}; --pool chooses another.")
+    if pool_id not in config.pools:
+        raise UsageError(f"{config.path}: {unknown_pool(pool_id, config.pools)}")
+    rules = config.pools[pool_id]
+    if all(queue.paused for queue in rules.queues.values()):
+        rules = replace(rules, paused=True, queues={name: replace(q, paused=False) for name, q in rules.queues.items()})
+    if rules.paused or rules.ignore_before is not None:
+        notes.append(f"{config.path}: the pool runs as if it were not paused and had no ignore_before.")
+    return replace(rules, paused=False, ignore_before=None)
+
+
+def _own_pool(scenario: Scenario, notes: list[str]) -> PoolRules:
+    risk, views = scenario.label("risk"), scenario.label("views")
+    labels, score = {risk: 0, views: 0}, f"label({risk!r}) * (10 + label({views!r}))"
+    notes.append("There is no configuration, so the pool has default settings and the score risk * (10 + views).")
+    queues = {name: QueueRules(name, weight) for name, weight in scenario.queues.items()}
+    return PoolRules("example", compile_scorer(labels, score), queues, labels, score)
+
+
+def _recorded(
+    request: Request, scenario: Scenario, rules: PoolRules, against: PoolRules | None, on_record: Callable[[], None]
+) -> tuple[str, Traffic, Scenario]:
+    reviewed_ats: list[int] = []
+    if request.trace is not None:
+        typed = replace(rules, labels=(against.labels if against else {}) | rules.labels)
+        source = file_name(request.trace)
+        traffic = read_trace(request.trace, typed, request.hints, scenario.duration, on_record)
+    else:
+        assert request.config and request.start
+        recording = read_recording(request.config, rules.pool_id, request.start, request.end, on_record)
+        traffic, reviewed_ats = recording.traffic, recording.reviewed_ats
+        source = f"the topics, {format_time(traffic.start)} to {format_time(traffic.arrivals[-1])}"
+    # Whole seconds and one round more, so that the last recall is read.
+    span_ms = -((traffic.start - traffic.arrivals[-1] - rules.pacing.interval_ms) // 1000) * 1000
+    scenario = scenario.model_copy(update={"duration": request.duration_ms or max(span_ms, SHORTEST_MS)})
+    _cut(traffic, traffic.start + scenario.duration)
+    if request.scenario is None and request.reviewers is None:
+        if request.start and request.coverage is None:
+            scenario = _staffed_as_recorded(scenario, traffic, reviewed_ats)
+        else:
+            scenario = _staffed_for(request.coverage or DEFAULT_COVERAGE, scenario, traffic)
+    return source, traffic, scenario
+
+
+def _cut(traffic: Traffic, end: int) -> None:
+    kept = bisect_right(traffic.arrivals, end)
+    if kept < len(traffic.recalls):
+        traffic.notes.append(f"Recalls after --duration were left out: {len(traffic.recalls) - kept:,}.")
+        del traffic.recalls[kept:], traffic.arrivals[kept:]
+
+
+def _staffed_as_recorded(scenario: Scenario, traffic: Traffic, reviewed_ats: list[int]) -> Scenario:
+    shifts = shifts_behind(reviewed_ats, traffic.start, scenario.duration, scenario.handling)
+    if not any(shift.reviewers for shift in shifts):
+        raise UsageError(
+            "the topics hold too few outcomes from that time to model the reviewers; give --reviewers or --coverage"
+        )
+    traffic.notes.append(
+        "Reviewer capacity is modelled on the recorded outcomes. Reviewers who had nothing to do left none, so the "
+        "real capacity may have been higher."
+    )
+    return scenario.model_copy(update={"shifts": shifts})
+
+
+def _staffed_for(coverage: float, scenario: Scenario, traffic: Traffic) -> Scenario:
+    """Whole reviewers, with the handling time adjusted so that their capacity is exact."""
+    reviews = coverage * max(1, len({recall.item_id for recall in traffic.recalls if not recall.withdraw}))
+    reviewers = min(max(1, round(reviews * scenario.handling / scenario.duration)), MAX_REVIEWERS)
+    traffic.notes.append(f"There are reviewers for {100 * coverage:g}% of the items; see --coverage and --reviewers.")
+    handling = max(1, round(reviewers * scenario.duration / reviews))
+    return scenario.staffed_by(reviewers).model_copy(update={"handling": handling})
+
+
+def _absent_labels(traffic: Traffic, rules: PoolRules) -> list[str]:
+    absent = dict.fromkeys(rules.labels)
+    for recall in traffic.recalls:
+        if not absent:
+            break
+        for name in recall.labels:
+            absent.pop(name, None)
+    names = ", ".join(map(shown, list(absent)[:10]))
+    return [f"No recall carries these labels, so they keep their defaults: {names}."] if absent else []
+
+
+def _model(scenario: Scenario) -> str:
+    most = max(shift.reviewers for shift in scenario.shifts)
+    return (
+        f"Reviewers are modelled: up to {most:,}, who take {format_duration(scenario.handling)} an item on average "
+        f"(lognormal, sigma {scenario.spread:g}) and are never wrong."
+    )

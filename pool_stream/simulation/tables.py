@@ -1,0 +1,111 @@
+"""A study as tables of plain text, for the terminal and for the report alike."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from pool_stream.domain.times import format_duration
+from pool_stream.domain.wording import printable
+from pool_stream.simulation.difference import Difference, OneSided
+from pool_stream.simulation.measures import Band, Measures
+from pool_stream.simulation.study import AGAINST, CONFIGURED, Study
+from pool_stream.simulation.world import BANDS
+
+NOTHING = "-"
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1  # the others hold numbers
+    caption: str = ""
+
+
+def summary(study: Study) -> str:
+    known = "" if study.violations is None else f", {study.violations:,} of them violating"
+    return printable(
+        f"Pool {study.pool_id}, {study.source}, seed {study.seed}: {study.recalls:,} recalls of {study.items:,} items"
+        f"{known}, over {format_duration(study.duration_s * 1000)}."
+    )
+
+
+def tables(study: Study) -> Iterator[Table]:
+    yield _results(study)
+    if study.difference:
+        yield from _differences(study.difference)
+    yield _by_band(
+        study,
+        "Reviewed, and median wait, by score",
+        lambda band: f"{share(band.reviewed, band.items)}  {seconds(band.wait_p50_s):>7}",
+        "Items are ranked by the configured score. This wait runs from the first recall until the item is opened.",
+    )
+    if any(result.measures.counts["evicted"] for result in study.policies.values()):
+        yield _by_band(study, "Evicted, by score", lambda band: f"{band.evicted:,}")
+    settings = [[name, result.setting] for name, result in study.policies.items()]
+    yield Table(
+        "Settings", ["Policy", "Order and pacing"], settings, 2, "Of several settings tried, the best is shown."
+    )
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return NOTHING
+    return f"{value:.0f} s" if value < 600 else f"{value / 60:.0f} min" if value < 36_000 else f"{value / 3600:.0f} h"
+
+
+def share(part: float | None, whole: float | None = 1) -> str:
+    return f"{part / whole:.1%}" if part is not None and whole else NOTHING
+
+
+def _score(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def _results(study: Study) -> Table:
+    columns: dict[str, Callable[[Measures], str]] = {}
+    if study.violating_views is not None:
+        columns["Views prevented"] = lambda m: share(m.views_prevented, study.violating_views)
+    if study.violations is None:
+        columns["Mean score"] = lambda m: _score(m.mean_score)
+    else:
+        columns["Violations found"] = lambda m: f"{m.violations_found:,}"
+    columns |= {
+        "Reviewed": lambda m: f"{m.reviewed:,}",
+        "Idle": lambda m: share(m.idle),
+        "Queue wait p95": lambda m: seconds(m.queue_wait_p95_s),
+        "Largest backlog": lambda m: f"{m.backlog_max:,}",
+    }
+    rows = [[name, *(cell(result.measures) for cell in columns.values())] for name, result in study.policies.items()]
+    caption = "Idle is the share of reviewers' time without an item while the pool had one."
+    if study.violating_views is not None:
+        caption += f" Unreviewed, the violating items would get {study.violating_views:,} more views."
+    return Table("Results", ["Policy", *columns], rows, caption=caption)
+
+
+def _by_band(study: Study, title: str, cell: Callable[[Band], str], caption: str = "") -> Table:
+    rows = [[name, *map(cell, result.measures.bands)] for name, result in study.policies.items()]
+    return Table(title, ["Policy", *map(str.capitalize, BANDS)], rows, caption=caption)
+
+
+def _differences(difference: Difference) -> Iterator[Table]:
+    rows = [[change.configured, change.against, f"{change.items:,}"] for change in difference.changes]
+    caption = f"Both sent the same {difference.sent_by_both:,} items. 'held' is still in the pool at the end."
+    yield Table("Items with another fate", ["Configured", "Against", "Items"], rows or [["none", "", "0"]], 2, caption)
+    for name, other, side in (
+        (CONFIGURED, AGAINST, difference.only_configured),
+        (AGAINST, CONFIGURED, difference.only_against),
+    ):
+        if side.items:
+            yield _one_sided(name, other, side)
+
+
+def _one_sided(name: str, other: str, side: OneSided) -> Table:
+    truths = {None: NOTHING, True: "yes", False: "no"}
+    rows = [
+        [printable(e.item_id), e.other_fate, truths[e.violating], _score(e.score), _score(e.against_score)]
+        for e in side.examples
+    ]
+    violating = "" if side.violations is None else f", {side.violations:,} of them violating"
+    header = ["Item", f"Under '{other}'", "Violating", "Configured score", "Against score"]
+    return Table(f"Sent only by '{name}'", header, rows, 3, f"The highest scores of {side.items:,} items{violating}.")

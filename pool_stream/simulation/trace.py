@@ -1,0 +1,109 @@
+"""Traffic from a file of recalls."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from pool_stream.domain.decoding import Source, recall_decoder
+from pool_stream.domain.errors import Refusal, UsageError
+from pool_stream.domain.events import Recall
+from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.times import LAST_TIME_MS, format_duration
+from pool_stream.domain.wording import shown, suggestion
+from pool_stream.files.reader import Hints, file_name, read_records
+from pool_stream.simulation.content import START
+from pool_stream.simulation.traffic import Traffic, Violation, check_size
+
+NO_TIME = LAST_TIME_MS  # as the record's timestamp, it is what a missing time becomes, and it clamps no other
+_TRUTHS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
+
+
+class Sorter:
+    """Keeps one pool's recalls, and counts what it leaves out."""
+
+    def __init__(self, pool_id: str) -> None:
+        self.pool_id = pool_id
+        self.timed: list[tuple[int, Recall]] = []
+        self._others: Counter[str] = Counter()
+        self._unusable = 0
+        self._first_problem = ""
+
+    def keep(self, recall: Recall, arrival: int) -> None:
+        if recall.pool_id != self.pool_id:
+            self._others[recall.pool_id] += 1
+            return
+        recall.payload = b""  # no decision reads it
+        self.timed.append((arrival, recall))
+        check_size(len(self.timed), "use a shorter stretch of the traffic")
+
+    def refuse(self, where: str, refusal: Refusal) -> None:
+        self._unusable += 1
+        self._first_problem = self._first_problem or f"{where}: {refusal.message}"
+
+    def notes(self, source: str) -> list[str]:
+        """Raises UsageError if nothing was kept."""
+        notes = []
+        if self._unusable:
+            notes.append(f"Unusable records were left out: {self._unusable:,}. The first is {self._first_problem}.")
+        if self._others:
+            names = ", ".join(shown(name) for name, _ in self._others.most_common(3))
+            notes.append(f"Recalls for other pools were left out: {self._others.total():,} ({names}); see --pool.")
+        if not self.timed:
+            raise UsageError(" ".join([f"{source}: there is no recall for pool {shown(self.pool_id)}.", *notes]))
+        return notes
+
+
+def read_trace(path: Path, rules: PoolRules, hints: Hints, duration_ms: int, on_row: Callable[[], None]) -> Traffic:
+    """Recalls without any times are spread evenly over `duration_ms`."""
+    decode, sorter = recall_decoder(Source("trace")), Sorter(rules.pool_id)
+    notes: list[str] = []
+    for row in read_records(path, "recalls", rules.pool_id, {rules.pool_id: rules}, hints, notes.append):
+        on_row()
+        try:
+            if row.problem:
+                raise row.problem
+            recall = decode(row.value, NO_TIME)
+            sorter.keep(recall, recall.recalled_at)
+        except Refusal as refusal:
+            sorter.refuse(f"line {row.line}", refusal)
+    notes += sorter.notes(file_name(path))
+    recalls = [recall for _, recall in sorter.timed]
+    notes += _supply_times(recalls, duration_ms)
+    traffic = Traffic.of((recall.recalled_at, recall) for recall in recalls)
+    traffic.notes = notes
+    return traffic
+
+
+def mark_truth(traffic: Traffic, label: str) -> None:
+    """Takes the items whose `label` is true as the violating ones."""
+    violations, known = {}, False
+    for recall in traffic.recalls:
+        value = recall.labels.get(label)
+        if value is None:
+            continue
+        truth = _TRUTHS.get(str(value).lower())
+        if truth is None:
+            raise UsageError(f"--truth: {shown(label)} must be true or false, or 1 or 0, but holds {shown(value)}")
+        known = True
+        if truth:
+            violations[recall.item_id] = Violation()
+    if not known:
+        raise UsageError(
+            f"--truth: no recall has the label {shown(label)} ({suggestion(label, traffic.recalls[0].labels)})"
+        )
+    traffic.violations = violations
+
+
+def _supply_times(recalls: list[Recall], duration_ms: int) -> list[str]:
+    previous = next((recall.recalled_at for recall in recalls if recall.recalled_at != NO_TIME), None)
+    if previous is None:
+        for index, recall in enumerate(recalls):
+            recall.recalled_at = START + index * duration_ms // len(recalls)
+        return [f"The trace has no times, so its recalls arrive evenly over {format_duration(duration_ms)}."]
+    missing = 0
+    for recall in recalls:
+        if recall.recalled_at == NO_TIME:
+            recall.recalled_at = previous
+            missing += 1
+        previous = recall.recalled_at
+    return [f"Recalls without a time arrive with their neighbours: {missing:,}."] if missing else []

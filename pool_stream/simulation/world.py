@@ -1,0 +1,78 @@
+"""What all the runs of one simulation have in common: the traffic, the reviewers and the yardsticks."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pool_stream.domain.errors import Refusal, UsageError
+from pool_stream.domain.events import Labels
+from pool_stream.domain.routing import apportion
+from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.wording import shown, suggestion
+from pool_stream.simulation.reviewers import Team
+from pool_stream.simulation.scenario import Scenario
+from pool_stream.simulation.traffic import Traffic
+
+# Each band's name, and the share of all items that it and the better ones hold.
+BANDS = {"top 1%": 0.01, "next 9%": 0.1, "next 40%": 0.5, "bottom 50%": 1.0}
+
+
+@dataclass(frozen=True, slots=True)
+class World:
+    scenario: Scenario
+    traffic: Traffic
+    rules: PoolRules  # as configured: their scores rank the items for every run
+    seed: int
+    scores: Mapping[str, float]
+    bands: Mapping[str, int]
+
+    @classmethod
+    def of(cls, scenario: Scenario, traffic: Traffic, rules: PoolRules, seed: int) -> "World":
+        for outage in scenario.outages:
+            if outage.queue is not None and outage.queue not in rules.queues:
+                mend = suggestion(outage.queue, rules.queues)
+                raise UsageError(f"the scenario's outage is for {shown(outage.queue)}, which is no queue ({mend})")
+        scores = best_scores(traffic, rules)
+        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+        bands: dict[str, int] = {}
+        for band, share in enumerate(BANDS.values()):
+            bands |= dict.fromkeys(ranked[len(bands) : round(share * len(ranked))], band)
+        return cls(scenario, traffic, rules, seed, scores, bands)
+
+    @property
+    def end(self) -> int:
+        return self.traffic.start + self.scenario.duration
+
+    def teams(self, rules: PoolRules) -> dict[str, Team]:
+        """The reviewers, split by the configured weights; by those of `rules` only if its queues are others."""
+        queues = self.rules.queues if rules.queues.keys() == self.rules.queues.keys() else rules.queues
+        weights = {name: queue.weight for name, queue in queues.items() if not queue.paused}
+        scenario, start, last = self.scenario, self.traffic.start, next(reversed(weights))
+        shifts: dict[str, list[tuple[int, int]]] = {name: [] for name in queues}
+        planned = {shift.at: shift.reviewers for shift in scenario.shifts}
+        reviewers = 0
+        for at in sorted({*planned, *(at for outage in scenario.outages for at in (outage.at, outage.until))}):
+            reviewers = planned.get(at, reviewers)
+            down = {o.queue if o.queue in queues else last for o in scenario.outages if o.at <= at < o.until}
+            for name, count in apportion(reviewers, weights, {}).items():
+                shifts[name].append((start + at, 0 if name in down else count))
+        return {
+            name: Team(shifts[name], scenario.habits(), f"team {index} {self.seed}", start)
+            for index, name in enumerate(queues)
+        }
+
+
+def best_scores(traffic: Traffic, rules: PoolRules) -> dict[str, float]:
+    """The highest score that each item reaches."""
+    scores: dict[str, float] = {}
+    merged: dict[str, Labels] = {}
+    for recall in traffic.recalls:
+        if recall.withdraw:
+            continue
+        item_id, labels = recall.item_id, recall.labels
+        if rules.on_reentry == "merge":
+            labels = merged[item_id] = merged[item_id] | labels if item_id in merged else labels
+        with suppress(Refusal):  # the pool refuses it too, and that is reported
+            score, _ = rules.scorer(dict(labels))
+            scores[item_id] = max(score, scores.get(item_id, score))
+    return scores
