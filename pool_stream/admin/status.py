@@ -1,0 +1,181 @@
+"""A deployment's state, from Redis alone: the pools' own figures, and the notes that workers leave there."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pool_stream.config.model import Config
+from pool_stream.config.secrets import redactor
+from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.state import COUNTS, Item
+from pool_stream.domain.times import format_time
+from pool_stream.store import queries
+from pool_stream.store.jobs import Job, run_all
+from pool_stream.store.link import StoreTrouble
+from pool_stream.store.notes import Notes
+from pool_stream.store.queries import Survey
+from pool_stream.store.shards import StoredPool
+from pool_stream.store.stores import Stores
+from pool_stream.worker.context import wall_clock
+from pool_stream.worker.positioning import HALT
+
+STALE_MS = 15_000  # a worker writes its notes at least every 5 s
+
+Note = dict[str, Any]
+
+
+@dataclass(slots=True)
+class _Seen:
+    """What one store said of one pool."""
+
+    copy: StoredPool
+    survey: Survey = field(default_factory=Survey)
+    report: Note | None = None
+    top: list[Item] = field(default_factory=list)
+    trouble: str | None = None
+
+    @property
+    def has_pool(self) -> bool:
+        return self.trouble is None and self.survey.empty_shards < len(self.copy.shards)
+
+
+def read_status(config: Config, stores: Stores, *, top: int = 0) -> dict[str, Any]:
+    """Plain JSON values, described in docs/commands.md. A store that is down is reported, not raised."""
+    now, redact = wall_clock(), redactor(config)
+    copies = [copy for rules in config.pools.values() for copy in stores.copies(rules)]
+    by_pool: dict[str, dict[str, _Seen]] = {pool_id: {} for pool_id in config.pools}
+    answers = run_all({copy: _look(copy, now, top) for copy in copies})
+    for copy in copies:
+        answer = answers[copy]
+        seen = _Seen(copy, trouble=redact(str(answer))) if isinstance(answer, StoreTrouble) else answer
+        by_pool[copy.rules.pool_id][copy.link.role] = seen
+    workers = read_workers(config, stores)
+    pools = {pool_id: _pool(config, seen, workers, now, with_top=top > 0) for pool_id, seen in by_pool.items()}
+    troubles = {
+        link.role: next((trouble for seen in by_pool.values() if (trouble := seen[link.role].trouble)), None)
+        for link in stores.links
+    }
+    return {
+        "name": config.name,
+        "at": format_time(now),
+        "rules_version": config.version,
+        "stores": {role: {"healthy": trouble is None, "trouble": trouble} for role, trouble in troubles.items()},
+        "workers": workers,
+        "pools": pools,
+    }
+
+
+def read_workers(config: Config, stores: Stores) -> dict[str, Note]:
+    """A worker that stopped cleanly is not listed. One that died stays for some minutes, with `live` false."""
+    now, redact = wall_clock(), redactor(config)
+    boards = run_all({link: Notes.of_workers(link, config.name).read() for link in stores.links})
+    notes = [pair for board in boards.values() if not isinstance(board, StoreTrouble) for pair in board.items()]
+    return {
+        worker_id: {
+            "live": now - note["at"] < STALE_MS,
+            "seen_at": format_time(note["at"]),
+            "started_at": format_time(note["started_at"]),
+            "version": note["version"],
+            "rules_version": note["rules_version"],
+            "pools": note["pools"],
+            "troubles": {subject: redact(text) for subject, text in note["troubles"].items()},
+        }
+        for worker_id, note in sorted(notes, key=lambda pair: (pair[0], pair[1]["at"]))  # the latest wins
+    }
+
+
+def _look(copy: StoredPool, now: int, top: int) -> Job[_Seen]:
+    survey = yield from queries.survey(copy, now)
+    notes = yield from Notes.of_pool(copy).read()
+    items = (yield from queries.top(copy, top, now)) if top > 0 and survey.size else []
+    return _Seen(copy, survey, notes.get("report"), items)
+
+
+def _pool(config: Config, seen: Mapping[str, _Seen], workers: Mapping[str, Note], now: int, *, with_top: bool) -> Note:
+    rules, report = seen["primary"].copy.rules, _live_report(seen, workers, now)
+    # The figures are those of the store that dispatches, or else of any that has the pool.
+    roles = [role for role in (report.get("active_store"), *seen) if role in seen]
+    role = next((role for role in roles if seen[role].has_pool), None)
+    survey = seen[role].survey if role else Survey()
+    problems = {name: text for one in seen.values() for name, text in one.survey.problems.items()}
+    if report.get("trouble"):
+        problems["dispatch"] = redactor(config)(report["trouble"])
+    state = _state(seen, survey, report)
+    pool = {
+        "state": state,
+        "owner": report.get("owner"),
+        "rules_version": rules.version,
+        "owner_rules_version": report.get("rules_version"),
+        "size": survey.size,
+        "capacity": rules.capacity,
+        "must_review": survey.must_review,
+        "marks": survey.marks,
+        "cutoff_score": survey.cutoff_score,
+        "limited_by": report["limited_by"] if report.get("state") == state else state,
+        "counts": {name: survey.counts[name] for name in COUNTS},
+        "active_store": role,
+        "stores": {name: _store(one, seen) for name, one in seen.items()},
+        "problems": problems,
+        "queues": _queues(rules, survey, report.get("queues", {})),
+    }
+    if with_top:
+        pool["top"] = [describe_top(item) for item in (seen[role].top if role else ())]
+    return pool
+
+
+def describe_top(item: Item) -> Note:
+    return {
+        "item_id": item.item_id,
+        "score": item.score,
+        "must_review": item.must_review,
+        "first_recalled_at": format_time(item.first_recalled_at),
+    }
+
+
+def _live_report(seen: Mapping[str, _Seen], workers: Mapping[str, Note], now: int) -> Note:
+    """The owner's latest note, unless the owner is gone or has stopped running rounds."""
+    report = max((one.report for one in seen.values() if one.report), key=lambda note: note["at"], default=None)
+    if report and now - report["at"] < STALE_MS and workers.get(report["owner"], {}).get("live"):
+        return report
+    return {}
+
+
+def _state(seen: Mapping[str, _Seen], survey: Survey, report: Note) -> str:
+    if all(one.trouble for one in seen.values()):
+        return "unavailable"
+    return "halted" if HALT in survey.problems else str(report.get("state", "unowned"))
+
+
+def _store(one: _Seen, seen: Mapping[str, _Seen]) -> Note:
+    """`behind` counts the offsets short of a restore's goal, or of what the other store has applied."""
+    left = dict(one.survey.behind)
+    for other in seen.values():
+        for lane, cursor in one.survey.cursors.items():
+            left[lane] = max(left.get(lane, 0), other.survey.cursors.get(lane, 0) - cursor)
+    return {
+        "healthy": one.trouble is None,
+        "trouble": one.trouble,
+        "set_up": one.trouble is None and not one.survey.empty_shards,
+        "size": one.survey.size,
+        "capacity": sum(shard.capacity for shard in one.copy.shards),
+        "behind": sum(left.values()),
+    }
+
+
+def _queues(rules: PoolRules, survey: Survey, paces: Mapping[str, Note]) -> dict[str, Note]:
+    queues = {}
+    for queue_id, queue in rules.queues.items():
+        pace = paces.get(queue_id, {})
+        last_outcome_at = pace.get("last_outcome_at")
+        queues[queue_id] = {
+            "topic": queue.topic,
+            "backlog": survey.backlogs.get(queue_id, 0),
+            "max_backlog": queue.max_backlog,
+            "target_backlog": pace.get("target_backlog"),
+            "throughput": pace.get("throughput", 0.0),
+            "stalled": pace.get("stalled", False),
+            "paused": queue.paused or rules.paused,
+            "limited_by": pace.get("limited_by"),
+            "last_outcome_at": format_time(last_outcome_at) if last_outcome_at else None,
+        }
+    return queues
