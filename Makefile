@@ -2,9 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-LUA := pool_stream/store/lua
 
-.PHONY: fuzz help demo test lint constraints
+.PHONY: schemas fuzz help demo test lint constraints
 
 help: ## List these targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
@@ -21,11 +20,14 @@ lint: $(VENV)/.installed-dev ## Check style, types, import rules and Lua.
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	@command -v luacheck >/dev/null || { echo "error: install luacheck (Debian: lua-check; Homebrew: luacheck)" >&2; exit 1; }
-	luacheck --quiet $(LUA)
+	$(BIN)/python -m tests.support.lua build/lua && luacheck --quiet build/lua
 
 fuzz: $(VENV)/.installed-dev ## Fuzz each parser for FUZZ_SECONDS (600). TARGETS picks among them.
 	$(INSTALL) --editable '.[fuzz]'
 	for target in $(or $(TARGETS),formula record file configuration); do $(BIN)/python -m tests.fuzz $$target $(or $(FUZZ_SECONDS),600) || exit 1; done
+
+schemas: $(VENV)/.installed ## Write schemas/ again from the record types.
+	$(BIN)/python schemas/generate.py
 
 constraints: ## Pin the newest versions that pyproject.toml allows. Use the oldest Python supported.
 	$(PYTHON) -m venv --clear build/constraints

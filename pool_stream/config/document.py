@@ -19,9 +19,9 @@ from pool_stream.domain.wording import printable, shown
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _INDENT = re.compile(r"^[ \t\xa0]+", re.MULTILINE)
-_QUOTED_OR_TAB = re.compile(r"""("(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+')|\t""")
+_QUOTED_OR_TAB = re.compile(r"""("(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+')|\t|(?<=:)\xa0""")
 _TAB_WIDTHS = (2, 4, 8)
-_QUOTE_IT = "put a value in quotes if it starts with a sign such as * ! & @ % or holds ': ' or ' #'"
+_QUOTE_IT = "put a value in quotes if it starts with a quote or one of * ! & @ % or holds ': ' or ' #'"
 
 
 class Bare(str):
@@ -74,7 +74,7 @@ def read_document(text: str, environment: Mapping[str, str]) -> Document:
 
 def _without_tabs(text: str, tab_width: int) -> str:
     text = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " ").expandtabs(tab_width), text)
-    return _QUOTED_OR_TAB.sub(lambda found: found[1] or " ", text) if "\t" in text else text
+    return _QUOTED_OR_TAB.sub(lambda found: found[1] or " ", text)
 
 
 def _lines(node: _Node, key: Key) -> Iterator[tuple[Key, int]]:

@@ -1,6 +1,7 @@
 """Compiles a pool's labels, `score` and `must_review` into one Python function."""
 
 import ast
+from collections.abc import Container
 from typing import Any, cast
 
 from pool_stream.domain.errors import Refusal
@@ -8,6 +9,7 @@ from pool_stream.domain.events import Labels
 from pool_stream.domain.formula_functions import RUNTIME
 from pool_stream.domain.formula_syntax import NUMERIC, Variable, translate
 from pool_stream.domain.labels import Kind, coerce, kind_of
+from pool_stream.domain.limits import MAX_LIST_MEMBERS
 from pool_stream.domain.rules import Scorer
 from pool_stream.domain.wording import shown
 
@@ -24,7 +26,7 @@ _MISTYPED = {
     Kind.NUMBER: "type(v{i}) is not float and type(v{i}) is not int",
     Kind.BOOLEAN: "type(v{i}) is not bool",
     Kind.TEXT: "type(v{i}) is not str",
-    Kind.LIST: "type(v{i}) is not list",
+    Kind.LIST: f"type(v{{i}}) is not list or len(v{{i}}) > {MAX_LIST_MEMBERS}",
 }
 # Adding 0.0 makes a float, and turns -0.0 into 0.0. Only a finite number less itself is zero.
 _EVALUATE = """
@@ -60,8 +62,11 @@ def compile_scorer(labels: Labels, score: str, must_review: str | None = None) -
     for i, (name, (_, kind)) in enumerate(variables.items()):
         source += _READ_LABEL.format(i=i, mistyped=_MISTYPED[kind].format(i=i))
         scope |= {f"name{i}": name, f"default{i}": labels[name], f"kind{i}": kind}
-    module = _Splice(formulas).visit(ast.parse(source + _EVALUATE))
-    exec(compile(ast.fix_missing_locations(module), "<formula>", "exec"), scope)
+    module = ast.parse(source + _EVALUATE)
+    for statement in cast(ast.FunctionDef, module.body[0]).body:
+        if isinstance(statement, ast.Try):
+            ast.fix_missing_locations(_Splice(formulas).visit(statement))
+    exec(compile(module, "<formula>", "exec"), scope)
     return cast(Scorer, scope["scorer"])
 
 
@@ -72,7 +77,7 @@ def _declared_kind(name: str, default: object) -> Kind:
     return kind
 
 
-def _expression(key: str, text: str, variables: dict[str, Variable], kinds: Any) -> ast.expr:
+def _expression(key: str, text: str, variables: dict[str, Variable], kinds: Container[Kind]) -> ast.expr:
     try:
         node, kind = translate(text, variables)
     except ValueError as error:

@@ -72,7 +72,7 @@ def _syntax_problem(source: str, error: Exception) -> str:
     if not 1 < (error.lineno or 0) < len(lines):
         return "it is incomplete"
     rest = lines[(error.lineno or 0) - 1][max((error.offset or 1) - 1, 0) :]
-    habit = next((mend for sign, mend in _HABITS.items() if sign in rest[:2] or sign * 2 in source), None)
+    habit = next((mend for sign, mend in _HABITS.items() if rest.startswith(sign[0])), None)
     return f"it can't be read at {shown(rest)}: {habit or printable(error.msg.partition('. Perhaps')[0])}"
 
 
@@ -167,7 +167,9 @@ class _Translator:
     def _number(self, node: ast.expr) -> ast.expr:
         part = self.visit(node)
         if part.kind not in NUMERIC:
-            raise self._error(node, f"is {part.kind.value}, where a number is needed")
+            raise self._error(
+                node, f"is {part.kind.value}, where a number is needed (a label has the type of its default)"
+            )
         return part.node
 
     def _check_operator(self, node: ast.BinOp) -> None:

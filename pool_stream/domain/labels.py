@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any
 
 from pool_stream.domain.errors import Refusal
+from pool_stream.domain.limits import MAX_LIST_MEMBERS
 from pool_stream.domain.wording import shown
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,300}")
@@ -40,6 +41,10 @@ def read_number(text: str) -> int | float | None:
 def coerce(name: str, value: Any, kind: Kind) -> Any:
     """The value in its declared type, or a Refusal."""
     if kind_of(value) is kind:
+        if kind is Kind.LIST and len(value) > MAX_LIST_MEMBERS:
+            raise Refusal(
+                "too_large", f"label {shown(name)} has {len(value):,} members, and the limit is {MAX_LIST_MEMBERS:,}"
+            )
         return value
     meant = value
     if type(value) is str:

@@ -6,6 +6,7 @@ KIB = 1024
 MAX_RECORD_BYTES = 512 * KIB
 MAX_ITEM_BYTES = 512 * KIB  # labels and payload as JSON, after merging
 MAX_LABELS = 1000
+MAX_LIST_MEMBERS = 10_000  # of a declared label, which formulas may search
 MAX_ID_BYTES = 512
 MAX_NESTING = 64
 

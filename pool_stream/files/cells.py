@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -14,8 +15,10 @@ from pool_stream.domain.wording import shown
 from pool_stream.files.numbers import Numbers
 
 _ROUNDED_ID = re.compile(r"[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]{1,3}")
+_FLOAT_ID = re.compile(r"(0|[1-9][0-9]*+)[.,]0+")
+_EXACT_DIGITS = 15
 _NO_VALUE = {"na", "n/a", "null", "none", "\\n"}
-_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:[.,][0-9]++)*(?:[eE][+-][0-9]+)?")
+_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:[.,][0-9]++)?(?:[eE][+-][0-9]+)?")
 _TRUTHS = {
     **dict.fromkeys(("true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), True),
     **dict.fromkeys(("false", "falsch", "faux", "falso", "onwaar"), False),
@@ -31,11 +34,31 @@ def clean(cell: str) -> str:
 
 def read_id(cell: str) -> str:
     if _ROUNDED_ID.fullmatch(cell):
-        raise ValueError(
-            f"a spreadsheet has rounded this id to {shown(cell)}, and its digits are lost; "
-            "export it again with the column formatted as text"
-        )
+        raise _rounded(cell)
     return cell
+
+
+def id_reader(sample: list[str], note: Callable[[str], None]) -> Callable[[str], str]:
+    """A column in which every id ends in `.0` has been through floats, as pandas does to one with a gap."""
+    if not sample or not all(map(_FLOAT_ID.fullmatch, sample)):
+        return read_id
+
+    def read(cell: str) -> str:
+        if not (found := _FLOAT_ID.fullmatch(cell)):
+            return read_id(cell)
+        if len(found[1]) > _EXACT_DIGITS:
+            raise _rounded(cell)
+        note(f"every id ends like {shown(sample[0])}, so they are read as whole numbers")
+        return found[1]
+
+    return read
+
+
+def _rounded(cell: str) -> ValueError:
+    return ValueError(
+        f"a spreadsheet has rounded this id to {shown(cell)}, and its digits are lost; "
+        "export it again with the column formatted as text"
+    )
 
 
 def read_payload(cell: str) -> Any:
@@ -75,11 +98,8 @@ def read_label(cell: str, kind: Kind | None, numbers: Numbers) -> Any:
 
 def _undeclared(cell: str, numbers: Numbers) -> Any:
     """Typed only where nothing is lost: `007` and `12e3` stay text."""
-    if _PLAIN_NUMBER.fullmatch(cell):
-        try:
-            return numbers.read(cell)
-        except ValueError:
-            return cell
+    if _PLAIN_NUMBER.fullmatch(cell) and (number := numbers.read_plain(cell)) is not None:
+        return number
     if cell[0] in "[{" and (value := _literal(cell)) is not None:
         return value
     return {"true": True, "false": False}.get(cell.lower(), cell)

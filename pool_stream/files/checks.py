@@ -6,7 +6,9 @@ from typing import NamedTuple
 from pool_stream.domain.decoding import Source, outcome_decoder, recall_decoder
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.events import Outcome, Recall
+from pool_stream.domain.reentry import check_size
 from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.state import Item
 from pool_stream.domain.wording import shown, suggestion
 from pool_stream.files.rows import RecordKind, Row
 
@@ -34,7 +36,9 @@ def check_rows(
             if event.pool_id not in pools:
                 raise Refusal("unknown_pool", unknown_pool(event.pool_id, pools))
             if isinstance(event, Recall) and not event.withdraw:
-                yield Checked(row, event, None, *pools[event.pool_id].scorer(event.labels))
+                score, must_review = pools[event.pool_id].scorer(event.labels)
+                check_size(Item(event.item_id, score, must_review, 0, now_ms, now_ms, event.labels, event.payload))
+                yield Checked(row, event, None, score, must_review)
             else:
                 yield Checked(row, event)
         except Refusal as refusal:

@@ -11,7 +11,7 @@ from pool_stream.domain.labels import Kind, kind_of
 from pool_stream.domain.limits import MAX_LINE_CHARS, MAX_NESTING, SAMPLE_ROWS
 from pool_stream.domain.times import format_time
 from pool_stream.domain.wording import shown
-from pool_stream.files.cells import read_id, read_label, read_labels, read_payload
+from pool_stream.files.cells import id_reader, read_label, read_labels, read_payload
 from pool_stream.files.columns import Columns
 from pool_stream.files.dates import Dates
 from pool_stream.files.numbers import Numbers
@@ -19,7 +19,7 @@ from pool_stream.files.rows import Reading, Row
 from pool_stream.files.table import Cells, Header, find_header, loosely, read_cells
 from pool_stream.files.text import split_lines
 
-_TIMES = ("recalled_at", "reviewed_at")
+_READERS: dict[str, Callable[[str], Any]] = {"payload": read_payload, "verdict": read_payload, "labels": read_labels}
 
 
 def csv_rows(pieces: Iterable[str], reading: Reading) -> Iterator[Row]:
@@ -58,23 +58,24 @@ class _Converter:
         self._width = max(position for position, name in enumerate(header.names) if name) + 1
         self._unnamed = [position for position, name in enumerate(header.names) if not name]
         self._numbers = Numbers(_cells_at(self._number_positions(), sample), header.delimiter, reading.hints.decimal)
-        dates = Dates(
-            _cells_at([column.position for column in columns.fields if column.name in _TIMES], sample), reading
-        )
-        readers: dict[str, Callable[[str], Any]] = {
-            **dict.fromkeys(("pool_id", "item_id", "dispatch_id"), read_id),
-            **dict.fromkeys(_TIMES, lambda cell: format_time(dates.read(cell))),
-            **dict.fromkeys(("payload", "verdict"), read_payload),
-            "labels": read_labels,
-        }
-        self._fields = [(position, name, readers.get(name, str)) for position, name, _ in columns.fields]
+        self._fields = [
+            (position, name, self._field_reader(name, _cells_at([position], sample)))
+            for position, name, _ in columns.fields
+        ]
+
+    def _field_reader(self, name: str, sample: list[str]) -> Callable[[str], Any]:
+        if name.endswith("_id"):
+            return id_reader(sample, self._reading.note)
+        if name.endswith("_at"):
+            dates = Dates(sample, self._reading)
+            return lambda cell: format_time(dates.read(cell))
+        return _READERS.get(name, str)
 
     def _number_positions(self) -> list[int]:
-        """Columns that show the decimal mark: those declared as numbers, or else all. `1,2` may be a list elsewhere."""
+        """Only columns declared as numbers show the decimal mark: elsewhere `1,2` may be a list."""
         declared = [label for pool in self._reading.pools.values() for label in pool.labels.items()]
         numbers = {loosely(name) for name, default in declared if kind_of(default) is Kind.NUMBER}
-        labels = self._columns.labels
-        return [column.position for column in [c for c in labels if loosely(c.name) in numbers] or labels]
+        return [column.position for column in self._columns.labels if loosely(column.name) in numbers]
 
     def is_header(self, cells: list[str]) -> bool:
         return cells[1:] == self._names[1:] and cells[0].lstrip("\ufeff") == self._names[0]

@@ -27,7 +27,8 @@ def json_lines(pieces: Iterable[str], reading: Reading) -> Iterator[Row]:
 
 
 def json_values(pieces: Iterator[str], reading: Reading) -> Iterator[Row]:
-    return _rows(_Splitter(pieces).values(), reading)
+    for row in _rows(_Splitter(pieces).values(), reading):
+        yield row if row.problem else Row(row.line, msgspec.json.format(row.value, indent=-1))
 
 
 def _rows(texts: Iterable[tuple[int, str]], reading: Reading) -> Iterator[Row]:

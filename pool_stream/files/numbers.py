@@ -28,6 +28,17 @@ class Numbers:
             self._mark = seen.pop()
         # Where nothing shows a decimal comma, a point is a decimal point. Semicolons hint at one.
         self._point_is_plain = self._mark == "." or (self._mark is None and "," not in seen and delimiter != ";")
+        self._comma_is_likely = self._mark == "," or (self._mark is None and delimiter == ";")
+
+    def read_plain(self, cell: str) -> int | float | None:
+        """For a cell that may not be a number at all, such as the list `1,2`: no grouping, and no doubt."""
+        if "," in cell and not self._comma_is_likely:
+            return None
+        try:
+            number = self.read(cell)
+        except ValueError:
+            return None
+        return number if number == read_number(cell.replace(",", ".")) else None
 
     def read(self, cell: str) -> int | float:
         if (self._point_is_plain or cell.isdigit()) and (number := read_number(cell)) is not None:

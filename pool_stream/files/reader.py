@@ -21,9 +21,8 @@ __all__ = ["Hints", "RecordKind", "Row", "file_name", "read_records"]
 
 _HEAD_CHARS = 64 * 1024
 _ARRAY = re.compile(r"\s*+\[\s*+(?:[{\[\]]|$)")
-_SPANS_LINES = re.compile(r'\s*+\{(?:[^\r\n]*[{\[,])?[ \t]*+[\r\n]\s*+["{}]')
-_OBJECT_LINE = re.compile(r'\s*+\{|.*?[\r\n]\{"', re.DOTALL)
-_TABLE_HEADER = re.compile(r'^[^{\r\n]*(?:item[ _-]?id"?\s*[,;\t|]|[,;\t|]\s*"?item[ _-]?id)', re.IGNORECASE | re.M)
+_SPANS_LINES = re.compile(r'\s*+\{(?:[^\r\n]*[{\[,])?[ \t]*+[\r\n]\s*+["}]|\s*+\{[^\r\n]*(?:\},|\[)[ \t]*+[\r\n]')
+_OBJECT_LINE = re.compile(r'\A\s*+\{|[\r\n]\{"[^"]')  # in a table's cell the quote would be doubled
 
 
 def read_records(
@@ -69,7 +68,7 @@ def _rows(pieces: Iterator[str], reading: Reading) -> Iterator[Row]:
     pieces = chain([head], pieces)
     if _ARRAY.match(head) or _SPANS_LINES.match(head):
         return json_values(pieces, reading)
-    if (before := _OBJECT_LINE.match(head)) and not _TABLE_HEADER.search(before[0]):
+    if _OBJECT_LINE.search(head):
         return json_lines(pieces, reading)
     if reading.hints.own_shape and head.strip():
         raise Unreadable("a topic with `fields` takes JSON events in its own shape; send a table to a plain topic")

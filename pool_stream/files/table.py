@@ -12,6 +12,7 @@ from pool_stream.files.cells import clean
 from pool_stream.files.rows import Unreadable
 
 _DELIMITERS = ",;\t|"
+_OPENING_QUOTE = re.compile(f'(?:^|[{_DELIMITERS}]) ?"')
 _BLANK = _DELIMITERS + ' "\r\n\ufeff\x1a'
 
 
@@ -36,10 +37,7 @@ def find_header(lines: Iterator[str], id_column: str) -> Header | None:
     """The first line that names the id column; what is above it is a title. None for an empty file."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
     widest: Header | None = None
-    for number, line in enumerate(islice(lines, MAX_TITLE_LINES), 1):
-        _check_length(len(line), number)
-        if not line.strip(_BLANK):
-            continue
+    for number, line in _title_lines(lines):
         headers = [Header(number, sign, _split(line, sign)) for sign in _DELIMITERS]
         for header in sorted(headers, key=lambda header: -len(header.names)):
             if loosely(id_column) in map(loosely, header.names[:MAX_COLUMNS]):
@@ -55,8 +53,21 @@ def find_header(lines: Iterator[str], id_column: str) -> Header | None:
     )
 
 
+def _title_lines(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
+    """The lines that could be a header. One whose names wrap inside quotes comes whole, by its last line's number."""
+    wrapped = ""
+    for number, line in enumerate(islice(lines, MAX_TITLE_LINES), 1):
+        _check_length(len(wrapped) + len(line), number)
+        text = wrapped + line
+        wrapped = text if text.count('"') % 2 and _OPENING_QUOTE.search(text) else ""
+        if not wrapped and text.strip(_BLANK):
+            yield number, text
+        elif '"' not in line and line.strip(_BLANK):  # the quote above may be a title's, and never close
+            yield number, line
+
+
 def _split(line: str, delimiter: str) -> list[str]:
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    cells = next(csv.reader([re.sub(r"[\r\n]+", " ", line)], delimiter=delimiter, skipinitialspace=True), [])
     return [clean(cell) for cell in cells[: MAX_COLUMNS + 1]]
 
 

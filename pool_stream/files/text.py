@@ -83,17 +83,18 @@ def _decoded(chunks: Iterable[bytes], encoding: str) -> Iterator[str]:
 
 def _guessed(chunks: Iterator[bytes], note: Callable[[str], None]) -> Iterator[str]:
     """The first bytes beyond ASCII decide between UTF-8 and the usual Windows code page."""
+    probe = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     for chunk in chunks:
-        if chunk.isascii():
-            yield chunk.decode()
+        unfinished = probe.getstate()[0]
+        if (sample := probe.decode(chunk)).isascii():
+            yield sample
             continue
-        if not chunk[-1:].isascii():
-            chunk += next(chunks, b"")  # it may end within a character
-        sample = chunk.decode(errors="surrogateescape")
         is_utf8 = len(_BEYOND_ASCII.findall(sample)) >= len(_UNDECODED.findall(sample))
         if not is_utf8:
             note("it is not UTF-8, so it is read as Windows-1252; for another code page pass --encoding")
-        yield from _decoded(chain([chunk], chunks), "utf-8" if is_utf8 else "cp1252")
+        yield from _decoded(chain([unfinished + chunk], chunks), "utf-8" if is_utf8 else "cp1252")
+        return
+    yield probe.decode(b"", final=True)
 
 
 def split_lines(pieces: Iterable[str]) -> Iterator[str]:

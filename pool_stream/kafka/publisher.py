@@ -44,7 +44,8 @@ class Publisher:
             self._producer.poll(0)
             while self._error is None:
                 try:
-                    return self._producer.produce(self._topic, value, key, PARTITION, on_delivery=report)
+                    self._producer.produce(self._topic, value, key, PARTITION, on_delivery=report)
+                    return
                 except BufferError:
                     self._producer.poll(0.1)
         except KafkaException as error:

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import math
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -82,21 +83,28 @@ def record(data):
 class _Pipe(io.RawIOBase):
     """Gives a few bytes at a time, so that every boundary between chunks is tried."""
 
-    def __init__(self, data, step):
-        self._data, self._step = io.BytesIO(data), step
+    def __init__(self, source, step):
+        self._source, self._step = source, step
 
     def readable(self):
         return True
 
     def readinto(self, buffer):
-        return self._data.readinto(memoryview(buffer)[: self._step])
+        return self._source.readinto(memoryview(buffer)[: self._step])
+
+
+@contextmanager
+def piped(data, step):
+    """Makes these bytes standard input, and gives the stream that they are taken from."""
+    source = io.BytesIO(data)
+    with mock.patch("sys.stdin", SimpleNamespace(buffer=io.BufferedReader(_Pipe(source, step)))):
+        yield source
 
 
 def file(data):
     kind = "outcomes" if len(data) % 5 == 0 else "recalls"
-    stdin = SimpleNamespace(buffer=io.BufferedReader(_Pipe(data, 7 if len(data) % 2 else 10**6)))
     line = 0
-    with mock.patch("sys.stdin", stdin):
+    with piped(data, 7 if len(data) % 2 else 10**6):
         try:
             for checked in check_rows(read_records("-", kind, "v", POOLS, note=_assert_fit_to_show), kind, POOLS, NOW):
                 assert checked.row.line >= max(line, 1)
@@ -129,6 +137,13 @@ TARGETS = {target.__name__: target for target in (formula, record, file, configu
 _CSV = (
     'item_id,risk,tags,flag,recalled_at,payload\n007,0.5,"[""a""]",TRUE,2026-12-25T10:00:00Z,{}\n8,1e3,a|b,0,1766,x\n'
 )
+# The JSON, CSV and Python parsers are C code, in which the fuzzer can't see what to try next.
+WORDS = r"""
+    null true false [] {} "" -0 1e308 1e999 NaN \u0000 \ud800 \" 99999999999999999999 253402300800000 +23:59 Z T
+    "pool_id": "item_id": "labels": "payload": "recalled_at": "action": "status": "risk": "tags": "lang": "flag":
+    pool_id item_id labels labels. risk views tags lang flag 7.3E+18 1,234 1.0 01/02/2026 46351 UTC pm Dec ="
+    ** // if else not in and or lambda for := label( min( round( clamp( f"{ ... 1j ${ ${SET} :- <<: &a *a !!str --- |-
+"""
 SEEDS = {
     "formula": [
         b"risk * log10(10 + views) + (3 if 'violence' in tags else 0)",
@@ -146,7 +161,8 @@ SEEDS = {
         _CSV.encode(),
         _CSV.encode("utf-16"),
         gzip.compress(_CSV.encode(), mtime=0),
-        b"Title\r\n\r\nItem ID;Risk;Views;Recalled At;x\r\n1;0,5;1.234,5;25/12/2026 3:04 PM;\xe9\r\n2;9%;;1 Jan 2026;['a']\r\n",
+        b"Title\r\n\r\nItem ID;Risk;Views;Recalled At;x\r\n"
+        b"1;0,5;1.234,5;25/12/2026 3:04 PM;\xe9\r\n2;9%;;1 Jan 2026;['a']\r\n",
         b'item_id\tlabels\tstatus\treviewed_at\taction\n="1"\t{"risk": 1}\tclosed\t25.12.26 10:00:00 +01\twithdraw\n',
         b'{"item_id":1,"labels":{"risk":1}}\n\n{"pool_id":"v","item_id":"b"}\n',
         b'[\n {\n  "item_id": 1,\n  "payload": ["]"]\n },\n {"item_id": 2}, 12\n]\n',
