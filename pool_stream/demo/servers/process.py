@@ -103,6 +103,10 @@ class LocalServer(ABC):
                 raise self._failure()
             time.sleep(POLL_S)
 
+    def check_running(self) -> None:
+        if self._process is None or self._process.poll() is not None:
+            raise self._failure("has stopped")
+
     def stop(self) -> None:
         """Shut down cleanly, or by force if that takes too long."""
         if self._process is not None:
@@ -151,8 +155,8 @@ class LocalServer(ABC):
         if self._guard.stdin and self._guard.poll() is None:
             self._guard.stdin.write(f"{pid}\n".encode())
 
-    def _failure(self) -> PoolStreamError:
+    def _failure(self, what: str = "did not start") -> PoolStreamError:
         self.kill()
         lines = [line for line in self.log.read_text(errors="replace").splitlines() if line and line[0] != "\t"]
         tail = "".join(f"\n  {line[:LOG_LINE_CHARS]}" for line in lines[-LOG_TAIL_LINES:])
-        return PoolStreamError(f"{self.title} did not start. Its log, without stack frames, ends:{tail}")
+        return PoolStreamError(f"{self.title} {what}. Its log, without stack frames, ends:{tail}")

@@ -1,0 +1,61 @@
+"""What the commands on one pool share."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pool_stream.config.model import Config
+from pool_stream.domain.errors import PoolStreamError, UsageError
+from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.wording import printable, shown, suggestion
+from pool_stream.store import queries
+from pool_stream.store.jobs import run, run_all
+from pool_stream.store.link import StoreTrouble
+from pool_stream.store.queries import Survey
+from pool_stream.store.shards import StoredPool
+from pool_stream.store.stores import Stores
+from pool_stream.worker.context import wall_clock
+
+
+def rules_of(config: Config, pool_id: str) -> PoolRules:
+    if pool_id not in config.pools:
+        raise UsageError(f"{config.path} has no pool called {shown(pool_id)}; {suggestion(pool_id, config.pools)}")
+    return config.pools[pool_id]
+
+
+def survey_all(stores: Stores, rules: PoolRules) -> dict[StoredPool, Survey]:
+    """Every copy, or an error. A change that one store missed would be undone by a failover."""
+    surveys = {copy: run(queries.survey(copy, wall_clock())) for copy in stores.copies(rules)}
+    for copy, survey in surveys.items():
+        if survey.empty_shards:
+            raise not_set_up(copy)
+    return surveys
+
+
+def readable_copy(stores: Stores, rules: PoolRules) -> tuple[StoredPool, Survey]:
+    """The primary, unless only the standby can answer, or only the standby is whole."""
+    copies = stores.copies(rules)
+    answers = run_all({copy: queries.survey(copy, wall_clock()) for copy in copies})
+    usable = [
+        (copy, survey) for copy in copies if isinstance(survey := answers[copy], Survey) and not survey.empty_shards
+    ]
+    if usable:
+        return min(usable, key=lambda pair: bool(pair[1].behind))
+    trouble = answers[copies[0]]
+    raise trouble if isinstance(trouble, StoreTrouble) else not_set_up(copies[0])
+
+
+def not_set_up(copy: StoredPool) -> PoolStreamError:
+    return PoolStreamError(
+        f"Pool {shown(copy.rules.pool_id)} is not in Redis ({copy.link.role}) yet. "
+        "Start a worker with `pool-stream run`: it sets the pool up from Kafka."
+    )
+
+
+def dissenters(config: Config, workers: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """The live workers whose rules are not those of this file."""
+    return [name for name, worker in workers.items() if worker["live"] and worker["rules_version"] != config.version]
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    names = list(names)
+    return ", ".join(map(printable, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")

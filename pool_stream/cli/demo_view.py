@@ -1,0 +1,116 @@
+"""The demo as it is watched: live tables on a terminal, plain lines elsewhere, and a summary."""
+
+import shlex
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from rich.console import Console, Group
+from rich.live import Live
+
+from pool_stream.admin.status import read_status
+from pool_stream.cli import display, status_view
+from pool_stream.cli.status_view import Status
+from pool_stream.demo.stage import Stage, staged
+from pool_stream.demo.tally import Tally
+from pool_stream.demo.traffic import BURST_RATE, POOL_ID
+from pool_stream.domain.errors import PoolStreamError
+
+_LIVE_EVERY_S = 0.5
+_PLAIN_EVERY_S = 2.0
+_TOP = 3
+
+
+def show(duration_s: float) -> None:
+    console = display.console()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with staged(console.print) as stage:
+        console.print(_directions(stage), soft_wrap=True)
+        _watch(console, stage, duration_s)
+        console.print("\nStopping the worker and counting the topics")
+        tally = stage.finish()
+    _summarise(console, tally)
+    if tally.dispatched_twice or tally.vanished:
+        raise PoolStreamError("a promise was broken, which is a bug in pool-stream; please report it with this output")
+
+
+def _directions(stage: Stage) -> str:
+    script = Path(sys.executable).with_name("pool-stream")
+    program = "pool-stream" if shutil.which("pool-stream") or not script.exists() else shlex.quote(str(script))
+    return (
+        f"\nStatus page: http://{stage.worker.http}/\n"
+        "To look around from another terminal (and edit that file: the worker reloads it):\n"
+        f"  export POOL_STREAM_CONFIG={shlex.quote(str(stage.worker.config_path))}\n"
+        f"  {program} explain {POOL_ID} v100\n"
+    )
+
+
+def _watch(console: Console, stage: Stage, duration_s: float) -> None:
+    live = Live(console=console, auto_refresh=False) if console.is_interactive else None
+    started, shown_s = time.monotonic(), 0.0
+    with live or nullcontext(), _interrupts() as interrupts:
+        while not interrupts and (at_s := time.monotonic() - started) < duration_s:
+            stage.step(at_s)
+            if at_s < shown_s:
+                continue
+            shown_s = at_s + (_LIVE_EVERY_S if live else _PLAIN_EVERY_S)
+            status = read_status(stage.config, stage.stores, top=_TOP)
+            if live:
+                live.update(_screen(stage, status, f"{at_s:.0f}s of {duration_s:.0f}s"), refresh=True)
+            else:
+                console.print(f"{at_s:3.0f}s  {_line(stage, status)}")
+
+
+@contextmanager
+def _interrupts() -> Iterator[list[int]]:
+    """Within it a signal only ends the traffic, so that there is still a summary. The next one ends everything."""
+    caught: list[int] = []
+    before = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _screen(stage: Stage, status: Status, clock: str) -> Group:
+    rate = stage.traffic.rate
+    teams = ", ".join(f"{queue_id} {team.present} of {team.size}" for queue_id, team in stage.teams.items())
+    return Group(
+        display.text(f"{clock}. Ctrl-C ends it.", "bold"),
+        display.text(f"Classifiers: {rate:,} recalls/s", "yellow" if rate == BURST_RATE else ""),
+        display.text(f"Reviewers at work: {teams}"),
+        *("", status_view.pools(status), "", status_view.counts(status), "", status_view.queues(status)),
+        *("", status_view.top(status["pools"][POOL_ID]["top"], status["at"])),
+        *(
+            display.text(f"! {trouble}", "red")
+            for worker in status["workers"].values()
+            for trouble in worker["troubles"].values()
+        ),
+    )
+
+
+def _line(stage: Stage, status: Status) -> str:
+    pool = status["pools"][POOL_ID]
+    queues = pool["queues"].values()
+    return (
+        f"recalls/s {stage.traffic.rate:<5,}  pool {pool['size']:<5,}  evicted {pool['counts']['evicted']:<6,}  "
+        f"dispatched {pool['counts']['dispatched']:<5,}  backlog {sum(queue['backlog'] for queue in queues):<4,}  "
+        f"reviews/s {sum(queue['throughput'] for queue in queues):.1f}"
+    )
+
+
+def _summarise(console: Console, tally: Tally) -> None:
+    notes = {fate: f"mean score {mean:.2f}" for fate, mean in tally.mean_scores.items()}
+    console.print(f"\nCounted from the topics: {tally.recalls:,} recalls of {tally.items:,} items\n")
+    rows = ((fate, f"{count:,}", notes.get(fate, "")) for fate, count in tally.fates.items())
+    console.print(display.table(("fate", ">items", ""), rows))
+    queues = ", ".join(f"{queue_id} {count:,}" for queue_id, count in tally.dispatches.items()) or "none"
+    console.print(f"\nDispatches: {queues}. Reviewed so far: {tally.outcomes:,}.")
+    console.print(f"Recalls dropped as duplicates of a dispatch: {tally.duplicates:,}.")
+    console.print(f"Dispatched twice: {tally.dispatched_twice:,}. Unaccounted for: {tally.vanished:,}.", style="bold")
+    console.print("\nAll servers are stopped and their data is removed. To start on your own topics: pool-stream init")

@@ -1,0 +1,32 @@
+"""Made-up review teams. They know only what a real one does: their queue topic, and where outcomes go."""
+
+import heapq
+import random
+from collections import deque
+from collections.abc import Iterator
+
+import orjson
+
+_MEAN_REVIEW_S = 1.5
+_PERIOD_S, _BREAK_FROM_S, _BREAK_TO_S = 60, 30, 45
+
+
+class Team:
+    def __init__(self, size: int, chance: random.Random, *, takes_breaks: bool = False) -> None:
+        self.size = self.present = size
+        self.inbox: deque[bytes] = deque()
+        self._chance, self._takes_breaks = chance, takes_breaks
+        self._in_hand: list[tuple[float, bytes]] = []  # a heap, by the time at which each is done
+
+    def until(self, at_s: float) -> Iterator[tuple[bytes, bytes]]:
+        """The keys and values of the outcomes that have fallen due."""
+        is_break = self._takes_breaks and _BREAK_FROM_S <= at_s % _PERIOD_S < _BREAK_TO_S
+        self.present = self.size // 3 if is_break else self.size
+        while self._in_hand and self._in_hand[0][0] <= at_s:
+            dispatch = orjson.loads(heapq.heappop(self._in_hand)[1])
+            outcome = {name: dispatch[name] for name in ("pool_id", "item_id", "dispatch_id")}
+            outcome["verdict"] = "remove" if self._chance.random() < dispatch["labels"].get("risk", 0) else "keep"
+            yield dispatch["item_id"].encode(), orjson.dumps(outcome)
+        while self.inbox and len(self._in_hand) < self.present:
+            takes_s = self._chance.gammavariate(4, _MEAN_REVIEW_S / 4)
+            heapq.heappush(self._in_hand, (at_s + takes_s, self.inbox.popleft()))

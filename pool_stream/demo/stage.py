@@ -1,0 +1,78 @@
+"""The demo's servers, worker, traffic and reviewers, started and stopped together."""
+
+import random
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from pool_stream.config.loader import load
+from pool_stream.demo.reviewers import Team
+from pool_stream.demo.servers import LocalKafka, LocalRedis
+from pool_stream.demo.servers.cache import Progress
+from pool_stream.demo.tally import Tally, count_topics
+from pool_stream.demo.traffic import POOL_ID, Traffic
+from pool_stream.demo.worker import LocalWorker
+from pool_stream.domain.errors import PoolStreamError
+from pool_stream.kafka.lanes import RECALLS
+from pool_stream.kafka.publisher import Publisher
+from pool_stream.kafka.reader import Reader
+from pool_stream.kafka.topics import Cluster
+from pool_stream.store.stores import Stores
+
+_SEED = 1
+_STEP_S = 0.05
+_DRAIN_S = 30
+
+
+class Stage:
+    def __init__(self, worker: LocalWorker, cleanup: ExitStack) -> None:
+        self.worker, self.config = worker, load(worker.config_path)
+        config, chance = self.config, random.Random(_SEED)
+        self.stores = cleanup.enter_context(Stores(config))
+        self.traffic = Traffic(chance)
+        self.teams = {"vendor_a": Team(30, chance, takes_breaks=True), "vendor_b": Team(10, chance)}
+        self._cluster = Cluster(config)
+        self._layout = self._cluster.layout()
+        self._recalls = Publisher(config, config.topics.recalls[0].topic)
+        self._outcomes = Publisher(config, config.topics.outcomes[0].topic)
+        self._team_of = {
+            lane: self.teams[queue_id]
+            for queue_id, queue in config.pools[POOL_ID].queues.items()
+            for lane in self._layout.topics[queue.topic].lanes("queue")
+        }
+        self._queues = cleanup.enter_context(Reader(config))
+        self._queues.add(dict.fromkeys(self._team_of, 0))
+
+    def step(self, at_s: float) -> None:
+        """Plays the classifiers and the reviewers up to this time, and waits a moment for dispatches."""
+        self.worker.check_running()
+        for key, value in self.traffic.until(at_s):
+            self._recalls.publish(key, value, 0)
+        for team in self.teams.values():
+            for key, value in team.until(at_s):
+                self._outcomes.publish(key, value, 0)
+        for lane, messages in self._queues.read(1000, _STEP_S).messages.items():
+            self._team_of[lane].inbox.extend(message.value() or b"" for message in messages)
+
+    def finish(self) -> Tally:
+        """Lets the worker read all that was sent, stops it, and counts."""
+        self._recalls.finish()
+        self._outcomes.finish()
+        ends = {lane: end for lane, end in self._cluster.ends(self._layout.of_role(RECALLS)).items() if end}
+        deadline = time.monotonic() + _DRAIN_S
+        while self._cluster.committed(ends) != ends:
+            self.worker.check_running()
+            if time.monotonic() > deadline:
+                raise PoolStreamError(f"the worker did not read the last recalls within {_DRAIN_S} s; try again")
+            time.sleep(_STEP_S)
+        self.worker.stop()
+        return count_topics(self._cluster, self.stores.primary(self.config.pools[POOL_ID]))
+
+
+@contextmanager
+def staged(progress: Progress) -> Iterator[Stage]:
+    with ExitStack() as cleanup:
+        redis = cleanup.enter_context(LocalRedis(progress=progress))
+        kafka = cleanup.enter_context(LocalKafka(progress=progress))
+        worker = cleanup.enter_context(LocalWorker(kafka.bootstrap, redis.url, progress))
+        yield Stage(worker, cleanup)

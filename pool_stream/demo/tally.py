@@ -1,0 +1,74 @@
+"""What the demo did, counted from the topics and not from the worker's own counters."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import orjson
+
+from pool_stream.kafka import history
+from pool_stream.kafka.topics import Cluster
+from pool_stream.store import queries
+from pool_stream.store.shards import StoredPool
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    recalls: int
+    items: int
+    fates: dict[str, int]  # each item once, under its most telling fate
+    dispatches: dict[str, int]  # by queue
+    outcomes: int
+    duplicates: int  # recalls of items that had been dispatched
+    mean_scores: dict[str, float]  # of the dispatches and of the evictions
+    dispatched_twice: int
+    vanished: int
+
+
+def count_topics(cluster: Cluster, pool: StoredPool) -> Tally:
+    topics = cluster.config.topics
+
+    def records(topic: str) -> Iterator[dict[str, Any]]:
+        lanes = cluster.describe([topic])[topic].lanes("")
+        for _, messages in history.read_topics(cluster.config, cluster.earliest(lanes), cluster.ends(lanes)):
+            yield from filter(None, (_object(message.value()) for message in messages))
+
+    recalled = Counter(str(r.get("item_id")) for r in records(topics.recalls[0].topic) if "action" not in r)
+    dispatches = [record for queue in pool.rules.queues.values() for record in records(queue.topic)]
+    drops = defaultdict(list)
+    for drop in (drop for batch in records(topics.drops) for drop in batch["drops"]):
+        drops[drop["reason"]].append((drop["item_id"], drop["score"]))
+    sent = Counter(record["item_id"] for record in dispatches)
+    ids_by_fate = {
+        "dispatched": set(sent),
+        "still waiting": {item_id for page in queries.held_ids(pool) for item_id in page},
+        **{reason: {item_id for item_id, _ in drops[reason]} for reason in ("evicted", "expired", "withdrawn")},
+        "dead-lettered": {str(record.get("item_id")) for record in records(topics.dead_letters)},
+    }
+    left, fates = set(recalled), {}
+    for fate, ids in ids_by_fate.items():
+        fates[fate] = len(left & ids)
+        left -= ids
+    scores = {"dispatched": [r["score"] for r in dispatches], "evicted": [score for _, score in drops["evicted"]]}
+    return Tally(
+        recalls=recalled.total(),
+        items=len(recalled),
+        fates=fates,
+        dispatches=Counter(record["queue_id"] for record in dispatches),
+        outcomes=sum(1 for _ in records(topics.outcomes[0].topic)),
+        duplicates=len(drops["duplicate"]),
+        mean_scores={fate: fmean(values) for fate, values in scores.items() if values},
+        dispatched_twice=sum(count > 1 for count in sent.values()),
+        vanished=len(left),
+    )
+
+
+def _object(value: bytes | None) -> dict[str, Any] | None:
+    """Whoever watches the demo can send to its topics too."""
+    try:
+        record = orjson.loads(value or b"")
+    except orjson.JSONDecodeError:
+        return None
+    return record if isinstance(record, dict) else None
