@@ -1,6 +1,7 @@
 """schemas/ is held to the record types, and the fast decoder to both."""
 
 import json
+from types import SimpleNamespace
 
 import jsonschema
 import msgspec
@@ -9,10 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from pool_stream.config.loader import parse
 from pool_stream.domain.decoding import OUTCOME_FIELDS, RECALL_FIELDS, Source, outcome_decoder, recall_decoder
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.records import OutcomeRecord, RecallRecord, WithdrawalRecord
+from pool_stream.domain.state import Item
 from pool_stream.domain.times import LAST_TIME_MS, format_time
+from pool_stream.worker import output
 from schemas.generate import FOLDER, RECORDS, documents, examples
 
 decode_recall = recall_decoder(Source("recalls"))
@@ -60,6 +64,19 @@ def test_examples_fit_their_schema_and_their_type(name):
         for field in schema(name)["required"]:
             with pytest.raises(jsonschema.ValidationError):
                 jsonschema.validate({key: value for key, value in example.items() if key != field}, schema(name))
+
+
+def test_what_the_worker_writes_fits_the_schemas():
+    rules = parse("pools: {v: {score: 1, queues: {q: }}}").pools["v"]
+    dispatch = output.dispatch(rules, Item("a", 1.0, False, 0, 1, 2, {"n": 2**70}, b"[1]"), "q", "d", 3)
+    dropped = [("a", "evicted", 1.0, 1, False), ("b", "duplicate", None, 1, True)]
+    (drops,) = output.drops("t", "v", [SimpleNamespace(at=1, rules_version="r", drops=dropped)])
+    letter = output.dead_letter("t", SimpleNamespace(topic="s", partition=0), 7, None, b"x" * 10**6, "too_large", "why")
+    headers = {name: value if isinstance(value, str) else value.decode() for name, value in letter.headers}
+    written = {"dispatch": json.loads(dispatch.value), "drops": json.loads(drops.value), "dead-letter-headers": headers}
+    for name, record in written.items():
+        jsonschema.validate(record, schema(name))
+        assert RECORDS[name].model_validate(record).model_dump(exclude_unset=True) == record
 
 
 def test_the_asyncapi_document_refers_to_every_schema():

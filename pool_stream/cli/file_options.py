@@ -100,7 +100,7 @@ def _column(option: str) -> tuple[str, str]:
     target, _, name = map(str.strip, option.partition("="))
     if not target or not name or not option.isprintable():
         raise UsageError(f"--column {option!r}: write FIELD=NAME, such as --column item_id=video")
-    return target.removeprefix("labels."), name
+    return target, name
 
 
 def _encoding(name: str) -> str:

@@ -15,7 +15,7 @@ def redis_url(value: object) -> str:
     if url.partition("://")[0] not in _SCHEMES or "://" not in url:
         raise ValueError(f"it must start with {', '.join(scheme + '://' for scheme in _SCHEMES)}")
     found = _URL.fullmatch(url)
-    if not found or " " in url or not url.isprintable() or re.search(r"[\[\]].*@", url):
+    if not found or " " in url or not url.isprintable() or re.search(r"[\[\]]", url.rpartition("@")[0]):
         raise ValueError(f"it is not a URL like redis://:password@host:6379/0; {_ENCODE}")
     scheme, hosts, path = found["scheme"], found["hosts"], found["path"] or ""
     if scheme == "unix":

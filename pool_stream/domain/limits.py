@@ -17,8 +17,8 @@ MAX_FORMULA_DEPTH = 200
 # Configuration
 MAX_CONFIG_BYTES = 256 * KIB
 MAX_CONFIG_NESTING = 20
-MAX_CONFIG_VALUES = 50_000  # with every alias written out
-MAX_CONFIG_EXPANDED_CHARS = 2048 * KIB  # with every alias and variable written out
+MAX_CONFIG_VALUES = 25_000  # with every alias written out
+MAX_CONFIG_EXPANDED_CHARS = 1024 * KIB  # with every alias and variable written out
 MAX_NAME_CHARS = 100
 MAX_CAPACITY = 1_000_000_000
 MAX_DURATION_DAYS = 3650

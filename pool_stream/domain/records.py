@@ -136,7 +136,7 @@ class DropsRecord(Record):
     pool_id: Id
     """The pool that dropped them."""
     dropped_at: OutputTime
-    """When they were published."""
+    """When they were dropped."""
     rules_version: str
     """The version of the pool's rules at that time."""
     drops: Annotated[list[Drop], Field(min_length=1, max_length=MAX_DROPS_IN_RECORD)]

@@ -45,12 +45,13 @@ class Columns:
     def _meanings(self) -> Iterator[tuple[Column, bool]]:
         named = {target: self._position(name) for target, name in self._reading.hints.columns.items()}
         for target, position in named.items():
-            yield Column(position, target), target in self._reading.fields
+            yield Column(position, target.removeprefix(LABEL_PREFIX)), target in self._reading.fields
         fields = {loosely(name): name for name in self._reading.fields}
         for position, name in enumerate(self._header.names):
             field = fields.get(loosely(name))
             label = name[len(LABEL_PREFIX) :] if name.lower().startswith(LABEL_PREFIX) else name
-            if label and position not in named.values() and (field or label) not in named:
+            is_replaced = field in named if field else label in named or LABEL_PREFIX + label in named
+            if label and position not in named.values() and not is_replaced:
                 yield Column(position, field or label), field is not None
 
     def _position(self, name: str) -> int:

@@ -33,7 +33,10 @@ def json_values(pieces: Iterator[str], reading: Reading) -> Iterator[Row]:
 
 def _rows(texts: Iterable[tuple[int, str]], reading: Reading) -> Iterator[Row]:
     columns = reading.hints.columns
-    paths = {name if name in reading.fields else LABEL_PREFIX + name: path for name, path in columns.items()}
+    paths = {
+        name if name in reading.fields else LABEL_PREFIX + name.removeprefix(LABEL_PREFIX): path
+        for name, path in columns.items()
+    }
     reshape = reshaper(reading.fields, {}, paths) if paths else None
     is_standard = reading.kind == "recalls" and not reading.hints.own_shape
     declared = {name for pool in reading.pools.values() for name in pool.labels if is_standard} - {*reading.fields}

@@ -220,6 +220,11 @@ def test_columns_can_be_named():
     assert read('{"site": "v", "id": "1", "p": 0.5}', pool_id=None, columns=columns) == expected
 
 
+def test_a_column_with_the_name_of_a_field_can_be_made_a_label():
+    (record,) = read("item_id,action\n1,edit\n", columns={"labels.action": "action"})
+    assert record == {"pool_id": "v", "item_id": "1", "labels": {"action": "edit"}}
+
+
 def test_outcomes_have_no_labels():
     assert read("item_id,status,verdict,reviewer\n1,closed,keep,x\n", "outcomes") == [
         {"pool_id": "v", "item_id": "1", "status": "closed", "verdict": "keep"}

@@ -71,6 +71,7 @@ HOSTILE = {
     "record: digits in a label": (record(IDS + b'"labels":{"risk":"' + b"1" * 500_000 + b'x"}}'), "must be a number"),
     "configuration: size": (configuration("#" * 10**7), "bytes"),
     "configuration: nesting": (configuration("[" * 200_000), "nested"),
+    "configuration: values": (configuration("x-a:\n" + "- 1\n" * 60_000), "values"),
     "configuration: aliases": (configuration(alias_bomb(lambda names: f"[{','.join(names)}]")), "aliases"),
     "configuration: merges": (
         configuration(alias_bomb(lambda names: f"{{<<: [{','.join(names)}], j: [{','.join(names)}]}}")),
