@@ -15,6 +15,8 @@ from typing import NoReturn
 
 import structlog
 
+from pool_stream.cli.http import expose
+from pool_stream.config import values
 from pool_stream.config.model import Config
 from pool_stream.config.secrets import redactor
 from pool_stream.domain.errors import PoolStreamError, UsageError
@@ -28,14 +30,25 @@ STUCK_S = 60
 
 
 def serve(
-    config: Config, worker_id: str | None, *, as_json: bool | None, now: Callable[[], int] = wall_clock
+    config: Config,
+    worker_id: str | None,
+    *,
+    as_json: bool | None,
+    http: str | None = None,
+    now: Callable[[], int] = wall_clock,
 ) -> NoReturn:
+    try:
+        address = config.http if http is None else values.address(http)
+    except ValueError:
+        raise UsageError("--http takes HOST:PORT, such as 127.0.0.1:9465, or `off`.") from None
     if worker_id is not None and not re.fullmatch(r"[A-Za-z0-9._-]{1,100}", worker_id):
         raise UsageError("--worker-id takes 1 to 100 letters, digits, dots, dashes and underscores.")
     logs.configure(redactor(config), as_json=as_json)
     for warning in config.warnings:
         log.warning(warning)
     worker = Worker(config, worker_id or f"{socket.gethostname()}-{secrets.token_hex(4)}", now)
+    if address:
+        expose(worker, address)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: setattr(worker, "stop_asked", True))
     signal.signal(signal.SIGHUP, lambda *_: setattr(worker.rules, "reload_asked", True))

@@ -24,6 +24,14 @@ def command(
             help="Unique among running workers. One that survives restarts makes recovery from a crash quicker.",
         ),
     ] = None,
+    http: Annotated[
+        str | None,
+        typer.Option(
+            envvar="POOL_STREAM_HTTP",
+            metavar="ADDRESS",
+            help="HOST:PORT for metrics, health and the status page, in place of the file's `http`; or off.",
+        ),
+    ] = None,
     log_format: Annotated[LogFormat, typer.Option(help="auto is text on a terminal, else JSON.")] = LogFormat.AUTO,
 ) -> None:
     """Run a worker. Start as many as you like with the same file.
@@ -33,4 +41,5 @@ def command(
     from pool_stream.cli.process import serve
     from pool_stream.config.loader import load
 
-    serve(load(config), worker_id, as_json=None if log_format is LogFormat.AUTO else log_format is LogFormat.JSON)
+    as_json = None if log_format is LogFormat.AUTO else log_format is LogFormat.JSON
+    serve(load(config), worker_id, as_json=as_json, http=http)

@@ -21,6 +21,7 @@ from pool_stream.store.stores import Stores
 from pool_stream.worker.background import in_background
 from pool_stream.worker.context import Context, wall_clock
 from pool_stream.worker.metrics import Meter
+from pool_stream.worker.metrics_pools import Snapshot, snapshot
 from pool_stream.worker.ownership import JournalRewound
 from pool_stream.worker.session import Session
 from pool_stream.worker.troubles import Troubles
@@ -43,6 +44,8 @@ class Worker:
         self.turned_at = time.monotonic()  # when the loop last came round
         self.context: Context | None = None
         self.session: Session | None = None
+        self.stores: Stores | None = None
+        self.snapshot = Snapshot()
         self._started_at, self._heartbeat_at, self._tidy_at = now(), 0.0, 0.0
 
     def run(self) -> None:
@@ -56,6 +59,7 @@ class Worker:
         )
         cluster = Cluster(config)
         with Stores(config) as stores:
+            self.stores = stores
             for link in stores.links:
                 if (trouble := link.trouble()) and trouble.kind == "unsafe":
                     raise trouble
@@ -148,6 +152,8 @@ class Worker:
             return
         self._heartbeat_at = time.monotonic() + _HEARTBEAT_S
         self._report_stores(context.stores)
+        if self.session and time.monotonic() - self.snapshot.taken_at >= 0.9 * context.chore_period_s():
+            self.snapshot = snapshot(context, self.session.ownership.pools)
         note: dict[str, Any] = {
             "at": context.now(),
             "started_at": self._started_at,

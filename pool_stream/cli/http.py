@@ -1,0 +1,57 @@
+"""Connects a worker to its HTTP server."""
+
+import errno
+import threading
+from dataclasses import replace
+
+import structlog
+
+from pool_stream.admin.status import read_status
+from pool_stream.config.secrets import redactor
+from pool_stream.domain.errors import UsageError
+from pool_stream.web import server, site
+from pool_stream.web.board import Board, Status
+from pool_stream.worker import health
+from pool_stream.worker.metrics_export import Exporter
+from pool_stream.worker.worker import Worker
+
+log = structlog.get_logger()
+
+TOP_ITEMS = 10
+
+
+def expose(worker: Worker, address: tuple[str, int]) -> None:
+    redact = redactor(worker.rules.config)
+
+    def read(pool_id: str | None) -> Status | None:
+        config, stores = worker.rules.config, worker.stores
+        if not stores or (pool_id is not None and pool_id not in config.pools):
+            return None
+        if pool_id is None:
+            return read_status(config, stores)
+        return read_status(replace(config, pools={pool_id: config.pools[pool_id]}), stores, top=TOP_ITEMS)
+
+    board = Board(read)
+    sources = site.Sources(
+        worker.worker_id,
+        Exporter(worker).text,
+        lambda: health.why_not_alive(worker),
+        lambda: [redact(reason) for reason in health.why_not_ready(worker)],
+        board,
+    )
+    host = f"[{address[0]}]" if ":" in address[0] else address[0]
+    try:
+        port = server.start(address, site.routes(sources))
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise UsageError(
+                f"can't listen on {host}:{address[1]}: {str(error.strerror).partition(' (')[0]}. "
+                "Set `http`, or --http, to an address of this machine, such as 127.0.0.1:9464."
+            ) from None
+        log.warning(
+            f"{host}:{address[1]} is taken, perhaps by another worker. This one works without metrics, health checks "
+            "and status page. To have them, start it with --http and another port."
+        )
+        return
+    threading.Thread(target=board.keep_history, name="history", daemon=True).start()
+    log.info("serving the status page and metrics", url=f"http://{host}:{port}/")

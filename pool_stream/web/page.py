@@ -1,0 +1,77 @@
+"""The status page. It is rendered here, where everything is escaped; the browser only fetches it again."""
+
+from datetime import datetime
+from functools import cache
+
+import jinja2
+
+from pool_stream.domain.times import format_duration
+from pool_stream.domain.wording import printable
+from pool_stream.web.board import Status, Timeline
+from pool_stream.web.charts import charts
+
+MAX_TROUBLES = 10
+
+_LIMITS = {
+    "supply": "The pool has run dry: reviewers could take more.",
+    "pacing": "Items leave at the pace of the reviewers, or of a fixed rate.",
+    "max_backlog": "A queue is at its max_backlog.",
+    "hold": "One queue has no room, and the others keep the ratio.",
+    "stalled": "Reviews time out and no outcome comes back.",
+    "paused": "Recalls are admitted; nothing is dispatched.",
+    "starting": "A worker has just taken the pool over.",
+    "restoring": "The pool is being read up to date from Kafka.",
+    "blocked": "A topic can't be written.",
+    "unavailable": "No store answers. Recalls wait in Kafka.",
+    "halted": "The pool waits for pool-stream acknowledge.",
+    "unowned": "No live worker owns the pool.",
+}
+_TONES = {"running": "good", "paused": "calm", "starting": "calm", "restoring": "warn"}
+
+
+def render(everything: Status, pool_id: str, chosen: Status, timeline: Timeline, worker_id: str) -> str:
+    pool, now = chosen["pools"][pool_id], datetime.fromisoformat(chosen["at"])
+
+    def age(then: str) -> str:
+        seconds = max(0, int((now - datetime.fromisoformat(then)).total_seconds()))
+        return format_duration(1000 * (seconds if seconds < 600 else seconds - seconds % 60))
+
+    return _template().render(
+        status=everything | {"workers": chosen["workers"], "at": chosen["at"]},
+        pool_id=pool_id,
+        pool=pool,
+        charts=charts(timeline),
+        troubles=_troubles(chosen, pool_id),
+        max_troubles=MAX_TROUBLES,
+        worker_id=worker_id,
+        limits=_LIMITS,
+        tones=_TONES,
+        age=age,
+    )
+
+
+def _troubles(status: Status, pool_id: str) -> list[str]:
+    """Each once, though every worker may tell of it."""
+    texts = [store["trouble"] for store in status["stores"].values() if store["trouble"]]
+    texts += status["pools"][pool_id]["problems"].values()
+    texts += [text for worker in status["workers"].values() if worker["live"] for text in worker["troubles"].values()]
+    return list(dict.fromkeys(texts))
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "\N{EN DASH}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}" if abs(value) < 999 else f"{value:.4g}"
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__ or "", "static"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": _figure, "printable": printable}
+    return environment.get_template("status.html")

@@ -1,0 +1,178 @@
+"""Every metric, declared and explained once. The tables of docs/metrics.md are made from this."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+WORK, POOLS, WORKERS = "work", "pools", "workers"
+
+# Formulas have no common scale, so the edges are finest where probabilities and small sums fall.
+SCORE_EDGES = (0, 0.01, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 1, 1.5, 2, 3, 5, 7, 10, 20, 50, 100, 1e3, 1e4, 1e5, 1e6)
+WAIT_EDGES_S = (1, 2, 5, 15, 60, 300, 900, 3600, 14_400, 86_400)
+STEP_EDGES_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+HEAD_ITEMS = 50
+
+MUST_REVIEW, REGULAR = "must_review", "regular"
+_BAND_EDGES = (0.1, 0.5, 1, 3, 10, 100, 1000)
+BANDS = (
+    f"..{_BAND_EDGES[0]}",
+    *(f"{low}..{high}" for low, high in pairwise(_BAND_EDGES)),
+    f"{_BAND_EDGES[-1]}..",
+)
+ADMISSION_RESULTS = ("admitted", "updated", "ignored", "refused")
+OUTCOME_RESULTS = {
+    "reviewed": "reviewed",
+    "closed": "closed",
+    "outcomes_repeated": "repeated",
+    "outcomes_unmatched": "unmatched",
+    "outcomes_early": "early",
+}
+TRANSACTION_RESULTS = ("committed", "aborted", "in_doubt")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Metric:
+    section: str
+    kind: Literal["counter", "gauge", "histogram"]
+    name: str
+    labels: tuple[str, ...]
+    help: str
+    edges: tuple[float, ...]
+
+
+Sample = tuple[Metric, tuple[str, ...], float]
+
+ALL: list[Metric] = []
+
+
+def band(score: float) -> str:
+    return BANDS[bisect_right(_BAND_EDGES, score)]
+
+
+def _declare(section: str, name: str, labels: str, text: str, edges: tuple[float, ...] = ()) -> Metric:
+    kind: Literal["counter", "gauge", "histogram"]
+    kind = "histogram" if edges else "counter" if name.endswith("_total") else "gauge"
+    ALL.append(Metric(section, kind, f"pool_stream_{name}", tuple(labels.split()), text, edges))
+    return ALL[-1]
+
+
+RECALLS = _declare(WORK, "recalls_total", "pool", "Recalls applied to the pool. Withdrawals are not among them.")
+ADMISSIONS = _declare(
+    WORK,
+    "admissions_total",
+    "pool result",
+    "Recalls that were `admitted` as a new item (which may be evicted at once), `updated` a held one, were `ignored` "
+    "by `ignore_before`, or were `refused` and became dead letters. The rest were dropped on arrival.",
+)
+DISPATCHES = _declare(WORK, "dispatches_total", "pool queue", "Items committed to a queue's topic.")
+DROPS = _declare(
+    WORK,
+    "drops_total",
+    "pool reason",
+    "Drops committed to the drops topic: `evicted`, `expired`, `withdrawn` or `duplicate`.",
+)
+SUPPRESSED = _declare(
+    WORK, "must_review_suppressed_total", "pool reason", "Those of the drops that were must-review recalls."
+)
+OUTCOMES = _declare(
+    WORK,
+    "outcomes_total",
+    "pool result",
+    "Outcomes that ended a dispatch (`reviewed`, `closed`), were `repeated`, or were `unmatched`. `early` counts the "
+    "unmatched or repeated ones that met their dispatch later, and were then also counted as reviewed or closed.",
+)
+TIMEOUTS = _declare(WORK, "review_timeouts_total", "pool", "Dispatches that had no outcome within `review_timeout`.")
+DISPATCHED_SCORE = _declare(WORK, "dispatched_score", "pool", "Scores of dispatched items.", SCORE_EDGES)
+EVICTED_SCORE = _declare(WORK, "evicted_score", "pool", "Scores of evicted items.", SCORE_EDGES)
+WAIT = _declare(
+    WORK,
+    "dispatch_wait_seconds",
+    "pool band",
+    "Time from an item's first recall to its dispatch. `band` is `must_review`, or the range of the score, with its "
+    f"lower end: {', '.join(f'`{name}`' for name in BANDS)}.",
+    WAIT_EDGES_S,
+)
+DEAD_LETTERS = _declare(
+    WORK, "dead_letters_total", "code", "Records committed to the dead-letter topic, by their `error_code`."
+)
+TRANSACTIONS = _declare(
+    WORK,
+    "transactions_total",
+    "result",
+    "Kafka transactions: `committed`, `aborted` (a few with every rebalance) or `in_doubt`.",
+)
+TRANSACTION_TIME = _declare(WORK, "transaction_seconds", "", "How long a transaction took.", STEP_EDGES_S)
+ROUND_TIME = _declare(WORK, "round_seconds", "", "How long a round took, its transaction included.", STEP_EDGES_S)
+ROUND_DELAY = _declare(WORK, "round_delay_seconds", "", "How late a round started.", STEP_EDGES_S)
+
+STATE = _declare(
+    POOLS,
+    "pool_state",
+    "pool state",
+    "1 for the pool's state: `starting`, `running`, `paused`, `restoring`, `blocked` (a topic can't be written), "
+    "`unavailable` (no store answers) or `halted` (waits for `acknowledge`). Absent while no worker owns the pool.",
+)
+LIMITED_BY = _declare(
+    POOLS,
+    "pool_limited_by",
+    "pool limit",
+    "1 for what holds dispatch back: `supply` (the pool has run dry), `pacing`, `max_backlog`, `hold` (another queue "
+    "is full), `stalled` or `paused`; or the state, when the pool is not running.",
+)
+ITEMS = _declare(POOLS, "pool_items", "pool kind", "Items held: `regular` or `must_review`.")
+CAPACITY = _declare(POOLS, "pool_capacity", "pool", "The most regular items that the active store holds.")
+CUTOFF = _declare(
+    POOLS, "pool_cutoff_score", "pool", "The score that a newcomer must beat. Absent while the pool has room."
+)
+HEAD_AGE = _declare(
+    POOLS,
+    "pool_head_age_seconds",
+    "pool kind",
+    f"Time since the first recall of the oldest among the {HEAD_ITEMS} best items of its kind, or 0 if there are none.",
+)
+PROBLEMS = _declare(POOLS, "pool_problems", "pool", "Losses in Kafka that wait for `acknowledge`. `status` names them.")
+ACTIVE_STORE = _declare(
+    POOLS, "pool_active_store", "pool store", "1 for the store that the pool dispatches from: `primary` or `standby`."
+)
+BEHIND = _declare(
+    POOLS, "pool_catch_up_offsets", "pool store", "Offsets that this copy of the pool has yet to read to be whole."
+)
+BACKLOG = _declare(POOLS, "queue_backlog", "pool queue", "Dispatched items that have no outcome yet.")
+TARGET_BACKLOG = _declare(POOLS, "queue_target_backlog", "pool queue", "The backlog that pacing aims at.")
+MAX_BACKLOG = _declare(POOLS, "queue_max_backlog", "pool queue", "The queue's `max_backlog`.")
+THROUGHPUT = _declare(POOLS, "queue_throughput", "pool queue", "The estimate of reviews a second that pacing uses.")
+QUEUE_LIMITED_BY = _declare(
+    POOLS, "queue_limited_by", "pool queue limit", "1 for what held this queue back in the last round, as for the pool."
+)
+SILENCE = _declare(
+    POOLS,
+    "queue_last_outcome_age_seconds",
+    "pool queue",
+    "Time since an outcome last ended one of the queue's dispatches. Absent before the first.",
+)
+
+INFO = _declare(
+    WORKERS,
+    "worker_info",
+    "worker version rules_version",
+    "Always 1. `rules_version` names the rules in force, of all pools together.",
+)
+READY = _declare(WORKERS, "worker_ready", "", "1 while `/readyz` passes, else 0.")
+LOOP_AGE = _declare(WORKERS, "worker_loop_age_seconds", "", "Time since the loop last came round.")
+OWNED = _declare(WORKERS, "worker_pools", "", "Pools that this worker owns.")
+TROUBLES = _declare(
+    WORKERS,
+    "worker_troubles",
+    "about",
+    "Open troubles, which the log and `status` spell out: about `kafka`, `redis`, `transactions`, a `pool`, `topics`, "
+    "the `journal`, `retention`, `truncation`, a refused `reload`, or settings that wait for a `restart`.",
+)
+STORE_UP = _declare(WORKERS, "store_up", "store", "1 while this worker can use the `primary` or the `standby`, else 0.")
+LAG = _declare(
+    WORKERS,
+    "consumer_lag_offsets",
+    "role topic partition",
+    "Offsets that are committed in Kafka and not yet read, of this worker's partitions. `role` is `recalls` or "
+    "`outcomes`. Absent while Kafka does not answer.",
+)

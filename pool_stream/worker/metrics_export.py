@@ -1,0 +1,131 @@
+"""Answers a scrape, on the HTTP server's thread. It reads only what the loop has finished with, or guards."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import Metric as Family
+from prometheus_client.utils import floatToGoString
+
+from pool_stream import __version__
+from pool_stream.kafka.clients import KafkaTrouble
+from pool_stream.worker import health, metrics_pools
+from pool_stream.worker import metrics_catalog as catalog
+from pool_stream.worker.background import in_background
+from pool_stream.worker.metrics_catalog import Metric, Sample
+from pool_stream.worker.worker import Worker
+
+_REUSE_S = 1.0
+_REST = 20  # times as long as a look-up took, before the next
+_PATIENCE_S = 1.0
+_STALE_S = 30.0  # a worker whose loop has stood still this long has lost its pools
+
+
+class _LookUp:
+    """A question to Kafka or Redis. Scrapes share its answer, and do not wait long for it."""
+
+    def __init__(self, ask: Callable[[], list[Sample]]) -> None:
+        self._ask, self._lock = ask, threading.Lock()
+        self._pending: Future[None] | None = None
+        self._answer: tuple[list[Sample], float] = [], 0.0  # and when to ask again
+
+    def start(self) -> Future[None]:
+        with self._lock:
+            if not self._pending or (self._pending.done() and time.monotonic() >= self._answer[1]):
+                self._pending = in_background(self._run)
+            return self._pending
+
+    @property
+    def samples(self) -> list[Sample]:
+        return self._answer[0]
+
+    def _run(self) -> None:
+        started = time.monotonic()
+        try:
+            samples = self._ask()
+        except KafkaTrouble:  # the topic watcher reports it
+            self._answer = [], 0.0
+        else:
+            now = time.monotonic()
+            self._answer = samples, now + min(_STALE_S, max(_REUSE_S, _REST * (now - started)))
+
+
+class Exporter:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._lag, self._head_ages = _LookUp(self._find_lag), _LookUp(self._find_head_ages)
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Family]:
+        for finished in wait([self._lag.start(), self._head_ages.start()], _PATIENCE_S).done:
+            finished.result()
+        counts, distributions = self._worker.meter.read(self._worker.rules.config.pools)
+        histograms = {
+            metric: HistogramMetricFamily(metric.name, metric.help, labels=metric.labels)
+            for metric in catalog.ALL
+            if metric.edges
+        }
+        for (metric, labels), found in distributions.items():
+            edges = map(floatToGoString, (*metric.edges, float("inf")))
+            histograms[metric].add_metric(labels, list(zip(edges, found.up_to, strict=True)), found.total)
+        plain = {metric: _plain_family(metric) for metric in catalog.ALL if not metric.edges}
+        for metric, labels, value in (*counts, *self._of_worker(), *self._of_pools(), *self._of_lanes()):
+            plain[metric].add_metric(labels, value)
+        yield from (*plain.values(), *histograms.values())
+
+    def _of_worker(self) -> Iterator[Sample]:
+        worker, session, stores = self._worker, self._worker.session, self._worker.stores
+        in_force = (worker.context or worker.rules).config
+        yield catalog.INFO, (worker.worker_id, __version__, in_force.version), 1
+        yield catalog.READY, (), not health.why_not_ready(worker)
+        yield catalog.LOOP_AGE, (), time.monotonic() - worker.turned_at
+        yield catalog.OWNED, (), len(session.ownership.pools) if session else 0
+        for about, count in Counter(subject.partition(" ")[0] for subject in worker.troubles.current()).items():
+            yield catalog.TROUBLES, (about,), count
+        for link in stores.links if stores else ():
+            yield catalog.STORE_UP, (link.role,), not link.trouble()
+
+    def _of_pools(self) -> list[Sample]:
+        """A pool that has moved on since the snapshot is its new owner's to report."""
+        session, snapshot = self._worker.session, self._worker.snapshot
+        if not session or time.monotonic() - snapshot.taken_at > _STALE_S:
+            return []
+        owned = session.ownership.pools
+        return [sample for sample in (*snapshot.samples, *self._head_ages.samples) if sample[1][0] in owned]
+
+    def _of_lanes(self) -> list[Sample]:
+        session = self._worker.session
+        ours = {(topic, str(partition)) for topic, partition in session.group.assigned.copy()} if session else set()
+        return [sample for sample in self._lag.samples if sample[1][1:] in ours]
+
+    def _find_head_ages(self) -> list[Sample]:
+        context = self._worker.context
+        return metrics_pools.head_ages(self._worker.snapshot.sources, context.now()) if context else []
+
+    def _find_lag(self) -> list[Sample]:
+        context, session = self._worker.context, self._worker.session
+        if not context or not session:
+            return []
+        # A copy of a dict or a set is made in one step. The ends come first, so that the look-up's time is no lag.
+        intakes = session.intakes.values()
+        ends = context.cluster.ends([lane for intake in intakes for lane in intake.positions.copy()])
+        return [
+            (catalog.LAG, (lane.role, lane.topic, str(lane.partition)), max(0, ends[lane] - position))
+            for intake in intakes
+            for lane, position in intake.positions.copy().items()
+            if lane in ends
+        ]
+
+
+def _plain_family(metric: Metric) -> CounterMetricFamily | GaugeMetricFamily:
+    family = CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily
+    return family(metric.name, metric.help, labels=metric.labels)

@@ -1,0 +1,181 @@
+"""Metrics and health checks, of real workers where that matters."""
+
+import random
+import socket
+import subprocess
+from collections import Counter
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pool_stream.demo.servers import LocalKafka
+from pool_stream.domain.state import Item
+from pool_stream.worker import health
+from pool_stream.worker import metrics_catalog as catalog
+from pool_stream.worker.metrics_export import Exporter
+from pool_stream.worker.worker import Worker
+from tests.support.deployment import Deployment, now_ms, pool, recall
+from tests.support.http import Scrape, Served, scrape
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def idle(deployment):
+    """A worker whose loop never runs."""
+    return Worker(deployment.configure({"video": pool()}, create=False).config, "idle")
+
+
+def exported(worker):
+    return Scrape(Exporter(worker).text().decode())
+
+
+def test_a_batch_is_bucketed_as_if_one_by_one(idle):
+    scores = st.sampled_from(catalog.SCORE_EDGES) | st.floats(-1e9, 1e9)
+    seen = []
+
+    @given(st.lists(scores, min_size=1, max_size=20))
+    def check(batch):
+        seen.extend(batch)
+        drops = [("a", reason, score, 0, False) for score in batch for reason in ("evicted", "expired")]
+        idle.meter.dropped("video", drops)
+        buckets = {float(s.labels["le"]): s.value for s in exported(idle).find("evicted_score_bucket")}
+        assert buckets == {edge: sum(score <= edge for score in seen) for edge in (*catalog.SCORE_EDGES, float("inf"))}
+
+    check()
+    assert exported(idle).sum("evicted_score_sum") == pytest.approx(sum(seen))
+
+
+def test_waits_are_told_apart_by_band_and_are_never_negative(idle):
+    items = [
+        Item("a", score, must_review, 0, first_recalled_at, 99_000, {}, b"")
+        for score, must_review, first_recalled_at in [(-5, False, 90_000), (1, False, 40_000), (1, True, 200_000)]
+    ]
+    idle.meter.dispatched("video", items, ["q"] * 3, 100_000)
+    waits = {s.labels["band"]: s.value for s in exported(idle).find("dispatch_wait_seconds_sum")}
+    assert waits == {"..0.1": 10, "1..3": 60, "must_review": 0}
+
+
+def test_counters_start_at_zero_and_only_configured_pools_have_series(idle):
+    idle.meter.applied("removed", {"recalled": 1})
+    idle.meter.dropped("removed", [("a", "evicted", 1.0, 0, False)])
+    seen = exported(idle)
+    assert {sample.labels.get("pool") for sample in seen.samples} == {"video", None}
+    for metric in catalog.ALL:
+        if metric.kind == "counter":
+            assert {sample.value for sample in seen.find(metric.name.removeprefix("pool_stream_"))} == {0}
+
+
+def test_a_stuck_loop_fails_both_checks(idle):
+    assert health.why_not_alive(idle) == []
+    idle.turned_at -= 45
+    assert health.why_not_alive(idle) == ["The loop has been stuck for 45 s."]
+    assert "The loop has been stuck for 45 s." in health.why_not_ready(idle)
+
+
+def test_two_workers_sum_to_what_the_topics_hold_also_after_one_leaves(deployment):
+    names = ["video", "audio", "text", "live", 'odd "name" \\ <b>é']
+    queues = {"a": {"topic": f"{deployment.name}.a"}, "b": {"topic": f"{deployment.name}.b"}}
+    rules = pool(capacity=20, paused=True, queues=queues, must_review="risk == 99")
+    deployment.configure(dict.fromkeys(names, rules))
+    first, second = Served(deployment), Served(deployment)
+    wait_for(
+        lambda: scrape(first).sum("worker_pools") * scrape(second).sum("worker_pools") in (4, 6), "the pools' spread"
+    )
+    wait_for(lambda: scrape(first, second).sum("pool_state", state="paused") == 5, "the pools to be set up")
+    risks, hour_ago = random.Random(1), now_ms() - 3_600_000
+    deployment.send([recall(n, risks.random(), name) for name in names for n in range(100)], partition=None)
+    deployment.send([recall("urgent", 99, recalled_at=hour_ago), b"{", recall("x", pool_id="nowhere")])
+    wait_for(lambda: scrape(first, second).sum("drops_total") == 400, "the evictions")
+    wait_for(lambda: scrape(first, second).sum("pool_head_age_seconds", kind="must_review") >= 3600, "the head's age")
+    wait_for(lambda: scrape(first, second).sum("pool_items") == 101, "the sizes")
+    lowest_held = wait_for(lambda: deployment.survey().cutoff_score, "the cut-off")
+    assert [sample.value for sample in scrape(first, second).find("pool_cutoff_score", pool="video")] == [lowest_held]
+
+    deployment.configure(dict.fromkeys(names, rules | {"paused": False}))
+    sent = deployment.wait_for_dispatches(21)
+    deployment.review([*sent[:10], sent[0], sent[0] | {"dispatch_id": "unknown"}])
+    deployment.send([recall("urgent", 99)])
+    expected = {"recalls_total": 502, "dispatches_total": 101, "drops_total": 401, "dead_letters_total": 2}
+    expected |= {"outcomes_total": 12, "must_review_suppressed_total": 1, "queue_backlog": 91, "pool_items": 0}
+    expected |= {"dispatched_score_count": 101, "evicted_score_count": 400, "dispatch_wait_seconds_count": 101}
+    wait_for(lambda: (now := scrape(first, second)) and {n: now.sum(n) for n in expected} == expected, "the sums")
+
+    both = scrape(first, second)
+    for name in names:
+        queued = Counter(one["queue_id"] for one in deployment.wait_for_dispatches(20, name))
+        assert {queue: both.sum("dispatches_total", pool=name, queue=queue) for queue in queues} == queued
+    wait_for(lambda: len(deployment.drops()) == both.sum("drops_total", pool="video"), "the same drops in the topic")
+    evicted = sum(drop["score"] for drop in deployment.drops(reason="evicted"))
+    assert both.sum("evicted_score_sum", pool="video") == pytest.approx(evicted)
+    assert [both.sum("outcomes_total", result=r) for r in ("reviewed", "repeated", "unmatched")] == [10, 1, 1]
+    assert len(both.find("consumer_lag_offsets")) == 8
+    assert {sample.labels["rules_version"] for sample in both.find("worker_info")} == {deployment.config.version}
+    linted = subprocess.run(["promtool", "check", "metrics"], input=first.get("metrics")[1], text=True, check=False)
+    assert linted.returncode == 0
+
+    second.process.stop()
+    wait_for(lambda: scrape(first).sum("pool_state", state="running") == 5, "the other worker to report every pool")
+    assert scrape(first).sum("queue_backlog") == 91
+
+
+def test_without_redis_a_worker_is_alive_and_unready_and_its_lag_is_what_waits(deployment, own_redis):
+    deployment.configure({"video": pool()}, redis={"url": own_redis.url})
+    worker = Served(deployment).wait_until_ready()
+    wait_for(lambda: scrape(worker).sum("pool_state", state="running"), "the pool")
+
+    own_redis.kill()
+    worker.wait_until_unready(f"Redis (primary) at {own_redis.address} can't be used")
+    wait_for(lambda: scrape(worker).sum("pool_state", state="unavailable"), "the pool's state")
+    assert worker.get("healthz") == (200, "ok\n")
+    deployment.send(recall(number) for number in range(20_000))
+    wait_for(lambda: scrape(worker).sum("consumer_lag_offsets", role="recalls") == 20_000, "the lag")
+    seen = scrape(worker)
+    assert (seen.sum("worker_ready"), seen.sum("store_up"), seen.sum("worker_troubles", about="redis")) == (0, 0, 1)
+    assert seen.find("pool_items") == [], "a size that is not known is not 0"
+
+    own_redis.start()
+    worker.wait_until_ready()
+    wait_for(lambda: scrape(worker).sum("dispatches_total") == 20_000, "the dispatches")
+    wait_for(lambda: scrape(worker).sum("consumer_lag_offsets") == 0, "the lag to go")
+
+
+def test_a_standby_keeps_a_worker_ready(deployment, own_redis, redis_url):
+    deployment.configure({"video": pool()}, redis={"url": own_redis.url, "standby": {"url": redis_url}})
+    worker = Served(deployment).wait_until_ready()
+    wait_for(lambda: scrape(worker).sum("pool_active_store", store="primary"), "the pool")
+    own_redis.kill()
+    wait_for(lambda: scrape(worker).sum("pool_active_store", store="standby"), "the standby to take over")
+    worker.wait_until_ready()
+    assert {s.labels["store"]: s.value for s in scrape(worker).find("store_up")} == {"primary": 0, "standby": 1}
+
+
+def test_without_kafka_a_worker_is_alive_and_unready_and_still_answers(tmp_path, name, redis_url):
+    with LocalKafka() as kafka, closing(Deployment(tmp_path, name, kafka.bootstrap, redis_url)) as deployment:
+        worker = Served(deployment.configure({"video": pool()})).wait_until_ready()
+        wait_for(lambda: scrape(worker).find("consumer_lag_offsets"), "the lag")
+        kafka.kill()
+        worker.wait_until_unready(f"Kafka at {kafka.bootstrap} could not")
+        assert worker.get("healthz") == (200, "ok\n")
+        wait_for(lambda: not scrape(worker).find("consumer_lag_offsets"), "the lag to be unknown")
+        assert list(worker.status()["pools"]) == ["video"]
+
+
+def test_a_worker_whose_port_is_taken_says_so_and_works(deployment):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        worker = deployment.configure({"video": pool()}, http=address).start()
+        quiet = deployment.start(environment={"POOL_STREAM_HTTP": "off"})
+        deployment.send([recall(1)])
+        deployment.wait_for_dispatches(1)
+        worker.wait_for_log(f"{address} is taken")
+        quiet.wait_for_log("starting")
+    assert worker.alive
+    assert "--http" in worker.log
+    assert address not in quiet.log
+
+
+def test_a_bad_address_is_a_usage_error(deployment):
+    done = deployment.configure({"video": pool()}, create=False).command("run", "--http", "nine", check=False)
+    assert (done.returncode, done.stderr) == (2, "error: --http takes HOST:PORT, such as 127.0.0.1:9465, or `off`.\n")
