@@ -102,6 +102,10 @@ class Cluster:
         """The last stable offsets: an open transaction holds them back."""
         return self._offsets(lanes, OFFSET_END, self._lookups.offsets_for_times)
 
+    def written(self, lanes: Iterable[Lane]) -> dict[Lane, int]:
+        """The high watermarks. A reader gets there once the transactions that are open now have ended."""
+        return self._offsets(lanes, OFFSET_END, self._uncommitted_lookups.offsets_for_times)
+
     def at_time(self, lanes: Iterable[Lane], time_ms: int) -> dict[Lane, int]:
         ends = self.ends(lanes)  # first, so that a record that arrives meanwhile is not passed over
         found = self._offsets(ends, max(0, time_ms), self._lookups.offsets_for_times)
@@ -114,6 +118,10 @@ class Cluster:
     @cached_property
     def _lookups(self) -> Consumer:
         return clients.consumer(self.config)
+
+    @cached_property
+    def _uncommitted_lookups(self) -> Consumer:
+        return clients.consumer(self.config, **{"isolation.level": "read_uncommitted"})
 
     def _offsets(self, lanes: Iterable[Lane], query: int, ask: Callable[..., list[TopicPartition]]) -> dict[Lane, int]:
         by_partition = {(lane.topic, lane.partition): lane for lane in lanes}

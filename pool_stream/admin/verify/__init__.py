@@ -1,0 +1,67 @@
+"""Checks the promises on a live deployment, from its topics and pools alone. It changes nothing.
+
+A recalled item only ever moves one way: from its pool, through the pool's outbox, to a topic. So a recall that the
+topics don't account for is looked for in that order, and is called vanished only if it was missed again and again.
+"""
+
+import sqlite3
+import tempfile
+import time
+from contextlib import closing
+
+from pool_stream.admin.verify import checks, evidence
+from pool_stream.admin.verify.past import Past
+from pool_stream.admin.verify.pools import Pools
+from pool_stream.admin.verify.reading import Progress, Reading
+from pool_stream.admin.verify.report import Report
+from pool_stream.config.model import Config
+from pool_stream.domain.errors import PoolStreamError
+from pool_stream.kafka.history import Position
+from pool_stream.kafka.lanes import OUTCOMES, RECALLS
+from pool_stream.kafka.topics import Cluster
+from pool_stream.store.stores import Stores
+
+_LOOKS = 4  # for what is still missing
+_BETWEEN_LOOKS_S = 1.0
+
+
+def verify(config: Config, since: Position, skew_ms: int, progress: Progress) -> Report:
+    try:
+        with closing(evidence.create()) as db, Stores(config) as stores:
+            return _verify(db, Cluster(config), stores, since, skew_ms, progress)
+    except sqlite3.OperationalError as error:
+        raise PoolStreamError(
+            f"verify's scratch file in {tempfile.gettempdir()} failed: {error}. "
+            "Set TMPDIR to a folder with more room, or read less with --from."
+        ) from None
+
+
+def _verify(
+    db: sqlite3.Connection, cluster: Cluster, stores: Stores, since: Position, skew_ms: int, progress: Progress
+) -> Report:
+    report, layout = Report(), cluster.layout()
+    inputs = layout.of_role(RECALLS, OUTCOMES)
+    since.check_names(inputs)
+    past = Past(cluster, layout)
+    # Taken first: a dead letter is committed together with the group's offset that passes its record.
+    committed = past.committed(inputs)
+    reading = Reading(db, cluster, layout, past, since, skew_ms, report, progress)
+    reading.recalls()
+    reading.outputs()
+    reading.outcomes()
+
+    evidence.index(db, lambda: progress("sorting", 0, 0))
+    checks.double_dispatches(db, report)
+    checks.backlogs(db, report, skew_ms)
+    checks.open_cases(db, report, reading)
+    pools = Pools(db, reading, stores, report, progress)
+    for look in range(1, _LOOKS + 1):
+        pools.look()
+        reading.outputs()
+        evidence.close_cases(db)
+        if look == _LOOKS or not pools.in_doubt():
+            break
+        time.sleep(_BETWEEN_LOOKS_S)
+    pools.conclude()
+    checks.dead_letters(db, report, reading, committed)
+    return report

@@ -1,0 +1,53 @@
+"""What verify has read. It is kept in a temporary SQLite file, so memory does not grow with the topics.
+
+`lane` is an index into `Reading.lanes`, `stamp` is a Kafka record's timestamp, and times are Unix milliseconds.
+"""
+
+import sqlite3
+from collections.abc import Callable
+
+_STEPS_BETWEEN_TICKS = 5_000_000
+
+_TABLES = """
+PRAGMA temp_store = FILE;
+PRAGMA journal_mode = OFF;
+PRAGMA cache_size = -32000;
+
+CREATE TABLE recalls (pool, item, at, lane, offset, stamp);
+CREATE TABLE outcomes (pool, item, dispatch_id, reviewed_at, stamp);
+CREATE TABLE dispatches (
+    pool, item, dispatch_id, queue, dispatched_at, recalled_at, expires_at, dedup_ttl, max_backlog, stamp
+);  -- max_backlog is null for a dispatch that does not count towards the bound
+CREATE TABLE covers (pool, item, through);  -- a drop or a dispatch accounts for its item's recalls through a time
+CREATE TABLE unusable (pool, code, lane, offset, stamp);
+CREATE TABLE letters (lane, offset, checksum);
+CREATE INDEX letters_by_source ON letters (lane, offset);
+
+CREATE TABLE cases (pool, item, at, lane, offset);  -- recalls that nothing has accounted for so far
+"""
+
+_INDEXES = """
+CREATE INDEX covers_by_item ON covers (pool, item, through);
+CREATE INDEX outcomes_by_item ON outcomes (pool, item);
+"""
+
+ACCOUNTED_FOR = """(
+    EXISTS (SELECT 1 FROM covers c WHERE c.pool = {0}.pool AND c.item = {0}.item AND c.through >= {0}.at)
+    OR EXISTS (SELECT 1 FROM letters l WHERE l.lane = {0}.lane AND l.offset = {0}.offset)
+)"""
+
+
+def create() -> sqlite3.Connection:
+    db = sqlite3.connect("")  # with no name, the file is gone however the process ends
+    db.executescript(_TABLES)
+    return db
+
+
+def index(db: sqlite3.Connection, tick: Callable[[], None]) -> None:
+    """From here on, `tick` is called now and then during long statements."""
+    db.set_progress_handler(tick, _STEPS_BETWEEN_TICKS)
+    db.executescript(_INDEXES)
+
+
+def close_cases(db: sqlite3.Connection) -> None:
+    db.execute(f"DELETE FROM cases WHERE {ACCOUNTED_FOR.format('cases')}")

@@ -1,0 +1,211 @@
+"""Reads the topics into the evidence, and keeps track of how far back each could be seen."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+from zlib import crc32
+
+import msgspec
+from msgspec import Struct
+
+from pool_stream.admin.verify.past import Past
+from pool_stream.admin.verify.report import Report
+from pool_stream.domain.decoding import outcome_decoder, recall_decoder
+from pool_stream.domain.errors import Refusal
+from pool_stream.domain.state import until
+from pool_stream.domain.times import parse_time
+from pool_stream.kafka import history
+from pool_stream.kafka.history import Position
+from pool_stream.kafka.lanes import OUTCOMES, RECALLS, Lane, Layout
+from pool_stream.kafka.reader import Message
+from pool_stream.kafka.topics import Cluster
+
+Progress = Callable[[str, int, int], None]  # what is being done, how much of it is done, and of how much (or 0)
+
+_OUTPUT = "output"
+_ms = lru_cache(maxsize=16_384)(parse_time)
+
+
+class _Dispatch(Struct, gc=False):
+    dispatch_id: str
+    pool_id: str
+    item_id: str
+    queue_id: str
+    must_review: bool
+    recalled_at: str
+    dispatched_at: str
+    expires_at: str
+    rules_version: str
+
+
+class _Drop(Struct, gc=False):
+    item_id: str
+    recalled_at: str
+
+
+class _Drops(Struct, gc=False):
+    pool_id: str
+    drops: list[_Drop]
+
+
+_decode_dispatch = msgspec.json.Decoder(_Dispatch).decode
+_decode_drops = msgspec.json.Decoder(_Drops).decode
+
+
+class Reading:
+    def __init__(
+        self,
+        db: sqlite3.Connection,
+        cluster: Cluster,
+        layout: Layout,
+        past: Past,
+        since: Position,
+        skew_ms: int,
+        report: Report,
+        progress: Progress,
+    ) -> None:
+        self._db, self._cluster, self._since, self._skew_ms = db, cluster, since, skew_ms
+        self.config, self.past, self._report, self._progress = cluster.config, past, report, progress
+        self.lanes = layout.of_role(RECALLS, OUTCOMES)
+        self._outcome_lanes = layout.of_role(OUTCOMES)
+        self._numbers = {(lane.topic, lane.partition): number for number, lane in enumerate(self.lanes)}
+        self._positions: dict[Lane, int] = {}  # in the output topics
+        self._cuts: dict[str, int] = {}  # a topic's records from before this time may be gone
+        topics = self.config.topics
+        self._decoders: dict[str, Callable[[bytes | None, int], Any]] = {
+            **{source.topic: recall_decoder(source) for source in topics.recalls},
+            **{source.topic: outcome_decoder(source) for source in topics.outcomes},
+        }
+        # An earlier dispatch can be the first of two, or be what accounts for a recall.
+        lead_ms = max(map(past.longest_dedup_ttl_ms, past.terms)) + skew_ms
+        self._earlier = Position(None if since.time_ms is None else since.time_ms - lead_ms)
+        self.judged_from = since.resolve(cluster, self.lanes)
+        self._note_cuts(self._outcome_lanes)
+        self._outcomes_from = max([self._earlier.time_ms or 0, *self._cuts.values()]) + skew_ms
+
+    def recalls(self) -> None:
+        starts = {lane: start for lane, start in self.judged_from.items() if lane.role == RECALLS}
+        self._read("recalls", starts, self._cluster.ends(starts), self._take_inputs)
+
+    def outcomes(self) -> None:
+        """After the dispatches, so that every outcome that made room for one of them is seen."""
+        starts = self._earlier.resolve(self._cluster, self._outcome_lanes)
+        self._read("outcomes", starts, self._cluster.written(starts), self._take_inputs)
+
+    def outputs(self) -> None:
+        """Whatever has been committed since the last call. It waits for open transactions, which hide later ones."""
+        self.past.catch_up()
+        topics = self.config.topics
+        names = {topics.drops, topics.dead_letters}.union(*map(self.past.queue_topics, self.past.terms))
+        found = self._cluster.describe(names)
+        self._cuts |= dict.fromkeys(names - found.keys(), _now())
+        new = [lane for topic in found.values() for lane in topic.lanes(_OUTPUT) if lane not in self._positions]
+        self._note_cuts(new)
+        self._positions |= self._earlier.resolve(self._cluster, new)
+        ends = self._cluster.written(self._positions)
+        self.past.catch_up()  # for the rules of every dispatch up to those ends
+        self._read("dispatches, drops and dead letters", self._positions, ends, self._take_outputs)
+        self._positions = ends
+
+    def letters_seen_from(self) -> int:
+        """The dead letter of a record with a later timestamp than this would have been read."""
+        return self._seen_from(self.config.topics.dead_letters)
+
+    def fates_seen_from(self, pool_id: str) -> int:
+        """Likewise for whatever became of one of the pool's recalls."""
+        lead_ms = self.past.longest_dedup_ttl_ms(pool_id)
+        queues = (self._seen_from(topic, lead_ms) for topic in self.past.queue_topics(pool_id))
+        return max(self.letters_seen_from(), self._seen_from(self.config.topics.drops), *queues)
+
+    def _seen_from(self, topic: str, lead_ms: int = 0) -> int:
+        return self._cuts[topic] + lead_ms + self._skew_ms if topic in self._cuts else 0
+
+    def _note_cuts(self, lanes: Iterable[Lane]) -> None:
+        cut = [lane for lane, earliest in self._cluster.earliest(lanes).items() if earliest]
+        firsts = history.first_records(self._cluster, cut)
+        for lane in cut:
+            at = firsts[lane].timestamp()[1] if lane in firsts else _now()
+            self._cuts[lane.topic] = max(at, self._cuts.get(lane.topic, 0))
+
+    def _read(
+        self,
+        what: str,
+        starts: Mapping[Lane, int],
+        ends: Mapping[Lane, int],
+        take: Callable[[Lane, list[Message]], None],
+    ) -> None:
+        total, done = sum(ends[lane] - start for lane, start in starts.items()), dict[Lane, int]()
+        for lane, messages in history.read_topics(self.config, starts, ends):
+            take(lane, messages)
+            done[lane] = (messages[-1].offset() or 0) + 1 - starts[lane]
+            self._progress(f"reading {what}", sum(done.values()), total)
+
+    def _take_inputs(self, lane: Lane, messages: list[Message]) -> None:
+        decode, pools = self._decoders[lane.topic], self.config.pools
+        number, are_recalls = self._numbers[lane.topic, lane.partition], lane.role == RECALLS
+        rows: list[tuple[object, ...]] = []
+        unusable: list[tuple[str | None, str, int, int, int]] = []
+        for message in messages:
+            stamp, offset = message.timestamp()[1], message.offset() or 0
+            try:
+                record = decode(message.value(), stamp)
+            except Refusal as refusal:
+                unusable.append((None, refusal.code, number, offset, stamp))
+                continue
+            if record.pool_id not in pools:
+                unusable.append((record.pool_id, "unknown_pool", number, offset, stamp))
+            elif not are_recalls:
+                rows.append((record.pool_id, record.item_id, record.dispatch_id, record.reviewed_at, stamp))
+            elif not record.withdraw:
+                rows.append((record.pool_id, record.item_id, record.recalled_at, number, offset, stamp))
+        self._report.read[lane.role] += len(messages)
+        self._insert(lane.role, rows)
+        if lane in self.judged_from:
+            self._insert("unusable", [row for row in unusable if row[3] >= self.judged_from[lane]])
+
+    def _take_outputs(self, lane: Lane, messages: list[Message]) -> None:
+        topics = self.config.topics
+        take = {topics.drops: self._drops, topics.dead_letters: self._letter}.get(lane.topic, self._dispatch)
+        for message in messages:
+            try:
+                take(message)
+            except (ValueError, KeyError, RecursionError):
+                self._report.skip("foreign")
+
+    def _drops(self, message: Message) -> None:
+        batch = _decode_drops(message.value() or b"")
+        self._insert("covers", [(batch.pool_id, drop.item_id, _ms(drop.recalled_at)) for drop in batch.drops])
+        self._report.read["drops"] += len(batch.drops)
+
+    def _letter(self, message: Message) -> None:
+        headers: dict[str, Any] = {name: value or b"" for name, value in dict(message.headers() or ()).items()}
+        lane = self._numbers[headers["source_topic"].decode(), int(headers["source_partition"])]
+        # The checksum tells apart the records of a topic that was created again, and so uses its offsets again.
+        self._insert("letters", [(lane, int(headers["source_offset"][:18]), crc32(message.value() or b""))])
+        self._report.read["dead_letters"] += 1
+
+    def _dispatch(self, message: Message) -> None:
+        sent, stamp = _decode_dispatch(message.value() or b""), message.timestamp()[1]
+        dispatched_at, recalled_at, expires_at = map(_ms, (sent.dispatched_at, sent.recalled_at, sent.expires_at))
+        terms = self.past.terms[sent.pool_id].get(sent.rules_version)
+        if terms is None:
+            self._report.skip("unknown_rules")
+        dedup_ttl_ms = terms.dedup_ttl_ms if terms else self.past.longest_dedup_ttl_ms(sent.pool_id)
+        # A recall that reaches the item between the peek and the settlement leaves the pool with it.
+        self._insert("covers", [(sent.pool_id, sent.item_id, until(dispatched_at, recalled_at, dedup_ttl_ms) - 1)])
+        is_bounded = not sent.must_review and stamp >= self._outcomes_from and sent.pool_id in self.config.pools
+        bound = terms.max_backlogs.get(sent.queue_id) if terms and is_bounded else None
+        names = sent.pool_id, sent.item_id, sent.dispatch_id, sent.queue_id
+        times = dispatched_at, recalled_at, expires_at, dedup_ttl_ms if terms else 0
+        self._insert("dispatches", [(*names, *times, bound, stamp)])
+        self._report.read["dispatches"] += 1
+
+    def _insert(self, table: str, rows: list[Any]) -> None:
+        if rows:
+            self._db.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows)
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000
