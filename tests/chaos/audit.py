@@ -1,0 +1,129 @@
+"""Holds the topics and pools to the driver's own ledger. It shares no logic with `verify`, and accepts no excuse."""
+
+import heapq
+from collections import Counter, defaultdict
+from itertools import pairwise
+
+import orjson
+
+from pool_stream.domain.times import parse_duration, parse_time
+from pool_stream.kafka import history
+from pool_stream.store import queries
+from pool_stream.store.jobs import run
+from tests.chaos.rules import MAX_SKEW_MS
+
+
+class Audit:
+    """For a deployment that has converged, and whose workers stopped after `stopping_at`."""
+
+    def __init__(self, deployment, ledger, stopping_at):
+        self._deployment, self._ledger, self._stopping_at = deployment, ledger, stopping_at
+        config = deployment.config
+        self._rules = {
+            (record["pool_id"], record["version"]): orjson.loads(record["text"])
+            for record in self._records(config.topics.journal)
+            if record["kind"] == "rules"
+        }
+        topics = [queue.topic for rules in config.pools.values() for queue in rules.queues.values()]
+        self.dispatches = [self._dispatch(message) for topic in topics for message in self._messages(topic)]
+        self._drops = [
+            ((batch["pool_id"], drop["item_id"]), parse_time(drop["recalled_at"]), drop["reason"])
+            for batch in self._records(config.topics.drops)
+            for drop in batch["drops"]
+        ]
+        self._letters = Counter(_source(message) for message in self._messages(config.topics.dead_letters))
+        self._answered_at = {}
+        for sent in ledger.values():
+            if sent.kind == "outcome":
+                self._answered_at.setdefault(sent.dispatch_id, sent.at)
+
+    def problems(self):
+        checks = (self._doubles, self._vanished, self._invented, self._dead_letters, self._bounds, self._backlogs)
+        return [problem for check in checks for problem in check()]
+
+    def _doubles(self):
+        by_item = defaultdict(list)
+        for one in sorted(self.dispatches, key=lambda one: one["dispatched_at"]):
+            by_item[one["key"]].append(one)
+        for first, second in (pair for of_item in by_item.values() for pair in pairwise(of_item)):
+            if min(second["dispatched_at"], second["recalled_at"]) < first["until"]:
+                yield f"dispatched twice: {first} and {second}"
+
+    def _vanished(self):
+        ends = [(one["key"], one["until"] - 1) for one in self.dispatches]
+        ends += [(key, at) for key, at, _ in self._drops]
+        for pool_id in self._deployment.config.pools:
+            known = run(queries.look_up(self._deployment.stored(pool_id), list(self._deployment.held_ids(pool_id))))
+            ends += [((pool_id, item.item_id), item.recalled_at) for item in known.items.values()]
+        latest = dict(sorted(ends, key=lambda end: end[1]))
+        evicted = {key for key, _, reason in self._drops if reason == "evicted"}
+        for source, sent in self._ledger.items():
+            key = sent.pool_id, sent.item_id
+            needs_an_end = sent.kind in ("recall", "urgent") or (
+                sent.kind == "unscorable" and not self._letters[source]
+            )
+            if needs_an_end and latest.get(key, 0) < sent.at:
+                yield f"vanished: {sent} at {source}"
+            if sent.kind == "urgent" and key in evicted:
+                yield f"a must-review item was evicted: {sent}"
+
+    def _invented(self):
+        sent = {
+            ((s.pool_id, s.item_id), s.at) for s in self._ledger.values() if s.kind not in ("withdrawal", "outcome")
+        }
+        for one in self.dispatches:
+            if (one["key"], one["recalled_at"]) not in sent or tuple(one["payload"]) != one["key"]:
+                yield f"a dispatch that no recall asked for: {one}"
+        yield from (f"a drop of what was never recalled: {drop}" for drop in self._drops if drop[:2] not in sent)
+
+    def _dead_letters(self):
+        for source, sent in self._ledger.items():
+            # After a restore, an unscorable recall may be old enough to be dropped as expired instead.
+            if self._letters[source] not in {"bad": [1], "unscorable": [0, 1]}.get(sent.kind, [0]):
+                yield f"{self._letters[source]} dead letters for {sent} at {source}"
+
+    def _bounds(self):
+        """The ledger knows when each outcome was sent, so only timeouts need room for a skewed clock."""
+        leaving = defaultdict(list)
+        for one in (one for one in self.dispatches if not one["must_review"]):
+            backlog = leaving[one["pool_id"], one["queue_id"]]
+            while backlog and backlog[0] <= one["stamp"]:
+                heapq.heappop(backlog)
+            timeout = one["expires_at"] - MAX_SKEW_MS
+            heapq.heappush(backlog, min(timeout, self._answered_at.get(one["dispatch_id"], timeout)))
+            if len(backlog) > one["rules"]["queues"][one["queue_id"]]["max_backlog"]:
+                yield f"a backlog of {len(backlog)} after {one['dispatch_id']} of {one['key']}"
+        for pool_id, rules in self._deployment.config.pools.items():
+            if (size := self._deployment.survey(pool_id).regular) > rules.capacity:
+                yield f"pool {pool_id} holds {size} items"
+
+    def _backlogs(self):
+        """After all the losses and repeats, what Redis counts is what reviewers have not answered."""
+        unanswered = [one for one in self.dispatches if one["dispatch_id"] not in self._answered_at]
+        for pool_id in self._deployment.config.pools:
+            left = [one["expires_at"] - self._stopping_at for one in unanswered if one["pool_id"] == pool_id]
+            least, most = sum(ms > 2 * MAX_SKEW_MS for ms in left), sum(ms > -2 * MAX_SKEW_MS for ms in left)
+            if not least <= (backlog := sum(self._deployment.survey(pool_id).backlogs.values())) <= most:
+                yield f"pool {pool_id} has a backlog of {backlog}, not of {least} to {most}"
+
+    def _dispatch(self, message):
+        one = orjson.loads(message.value())
+        one |= {name: parse_time(one[name]) for name in ("recalled_at", "dispatched_at", "expires_at")}
+        rules = self._rules[one["pool_id"], one["rules_version"]]
+        until = max(one["dispatched_at"] + parse_duration(rules["dedup_ttl"]), one["recalled_at"] + 1)
+        key = one["pool_id"], one["item_id"]
+        return one | {"key": key, "rules": rules, "until": until, "stamp": message.timestamp()[1]}
+
+    def _records(self, topic):
+        return (orjson.loads(message.value()) for message in self._messages(topic))
+
+    def _messages(self, topic):
+        cluster = self._deployment.cluster
+        lanes = cluster.describe([topic])[topic].lanes("audit")
+        for _, messages in history.read_topics(cluster.config, cluster.earliest(lanes), cluster.written(lanes)):
+            yield from messages
+
+
+def _source(letter):
+    headers = dict(letter.headers())
+    return headers["source_topic"].decode(), int(headers["source_partition"]), int(headers["source_offset"])

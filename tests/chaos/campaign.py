@@ -1,0 +1,150 @@
+"""A campaign: episodes of faults under traffic, with real progress between them; then healing, and the verdict."""
+
+import json
+import time
+from collections import Counter
+from contextlib import suppress
+from itertools import islice
+from random import Random
+
+from pool_stream.kafka.clients import KafkaTrouble
+from pool_stream.kafka.lanes import OUTCOMES, RECALLS
+from pool_stream.store.jobs import run
+from pool_stream.store.link import StoreTrouble
+from pool_stream.store.notes import Notes
+from pool_stream.worker.background import in_background
+from tests.chaos.audit import Audit
+from tests.chaos.faults import FAULTS
+from tests.chaos.rules import MAX_SKEW_MS
+from tests.chaos.stage import staged
+from tests.support.deployment import now_ms
+
+_MAX_STAGGER_S = 2.0  # between the faults of an episode
+
+
+def deal(seed, store, count, names=None):
+    """Episodes of faults that can run together. No kind comes again before all have come."""
+    random = Random(seed)
+    kinds = [FAULTS[name] for name in names] if names else [one for one in FAULTS.values() if store in one.stores]
+    deck = list(islice((one for _ in range(count) for one in random.sample(kinds, len(kinds))), count))
+    while deck:
+        episode, taken = [], set()
+        for one in list(deck):
+            if taken.isdisjoint(one.parts):
+                episode.append(one)
+                taken |= one.parts
+                deck.remove(one)
+        yield episode
+
+
+def run_campaign(folder, seed, store, episodes, rate, say=print):
+    """Gives the totals, or raises AssertionError."""
+    started, injected, slowest_s = time.monotonic(), Counter(), 0
+    with staged(folder, store, seed, rate) as stage:
+        _see_progress(stage)
+        for number, episode in enumerate(episodes):
+            names, traffic = [one.name for one in episode], stage.traffic
+            say(f"{time.strftime('%H:%M:%S', time.gmtime())} {' + '.join(names)}")
+            _inject(stage, episode, f"{seed}:{number}")
+            injected.update(names)
+            healed_at, dispatches, commits = time.monotonic(), traffic.dispatches.total(), traffic.commits
+            waited_s = _see_progress(stage) - healed_at
+            slowest_s = max(slowest_s, waited_s)
+            say(
+                f"         every pool dispatched again within {waited_s:.1f} s: "
+                f"{traffic.dispatches.total() - dispatches} dispatches in {traffic.commits - commits} commits"
+            )
+        totals = _judge(stage)
+    return {
+        "seed": seed, "store": store, "faults": injected.total(), **totals,
+        "slowest_recovery_s": round(slowest_s, 1), "seconds": round(time.monotonic() - started),
+        "kinds": dict(sorted(injected.items())),
+    }
+
+
+def _inject(stage, episode, seed):
+    def inject(one):
+        random = Random(f"{seed}:{one.name}")
+        time.sleep(random.uniform(0, _MAX_STAGGER_S))
+        one.inject(stage, random)
+
+    for running in [in_background(lambda one=one: inject(one)) for one in episode]:
+        running.result()
+    stage.store.wait_until_healed()
+
+
+def _see_progress(stage):
+    """Every pool dispatches, every worker's loop turns, and the group's offsets move. Gives the time of the first."""
+    offsets, beats = _committed(stage), _heartbeats(stage)
+    stage.wait_for_dispatch(all)
+    dispatched_at = time.monotonic()
+    for worker_id in stage.crew.running:
+        is_turning = lambda: _heartbeats(stage).get(worker_id) not in (None, beats.get(worker_id))  # noqa: B023, E731
+        stage.wait_for(is_turning, f"worker {worker_id}, which seems to hang")
+    stage.wait_for(lambda: _committed(stage) > offsets, "the group's offsets to move")
+    stage.crew.check_logs()
+    return dispatched_at
+
+
+def _heartbeats(stage):
+    with suppress(StoreTrouble):
+        notes = run(Notes.of_workers(stage.deployment.stores.links[0], stage.deployment.name).read())
+        return {worker_id: note["at"] for worker_id, note in notes.items()}
+    return {}
+
+
+def _committed(stage):
+    cluster = stage.deployment.cluster
+
+    def ask():
+        with suppress(KafkaTrouble):
+            return [sum(cluster.committed(cluster.layout().of_role(RECALLS)).values())]
+        return None
+
+    return stage.wait_for(ask, "the group's offsets")[0]
+
+
+def _judge(stage):
+    deployment, traffic = stage.deployment, stage.traffic
+    live = _verify(deployment)  # with traffic still flowing, where it must raise no false alarm
+    traffic.is_recalling = False
+    for rules in deployment.settings["pools"].values():
+        rules["paused"] = True
+    deployment.configure()
+    traffic.is_reviewing = False
+    stage.wait_for(lambda: traffic.is_flushed, "the last of the traffic to be sent")
+    stage.wait_for(lambda: _has_converged(deployment), "every pool to have read and published everything")
+    stopping_at = now_ms()
+    stage.crew.stop(*stage.crew.running)
+    stage.crew.check_logs()
+
+    audit, final = Audit(deployment, traffic.ledger, stopping_at), _verify(deployment)
+    problems = audit.problems()
+    problems += [f"verify: {report}" for report in (live, final) if not report["ok"]]
+    assert not problems, f"{len(problems)} problems:\n" + "\n".join(problems[:10] + problems[10:][-2:])
+    assert not final["unjudged"], f"verify left some records unjudged: {final}"
+    assert final["read"]["recalls"] + final["read"]["outcomes"] == len(traffic.ledger), final
+    assert final["read"]["dispatches"] == len(audit.dispatches), final
+    recalls = sum(sent.kind in ("recall", "urgent") for sent in traffic.ledger.values())
+    return final["read"] | {"recalls": recalls, "commits": traffic.commits}
+
+
+def _verify(deployment):
+    done = deployment.command("verify", "--json", "--clock-skew", f"{MAX_SKEW_MS}ms", check=False)
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout)
+
+
+def _has_converged(deployment):
+    cluster = deployment.cluster
+    with suppress(StoreTrouble, KafkaTrouble):
+        ends = cluster.ends(cluster.layout().of_role(RECALLS, OUTCOMES))
+        committed = cluster.committed(ends)
+        stores = range(len(deployment.stores.links))
+        surveys = [deployment.survey(pool_id, store) for pool_id in deployment.config.pools for store in stores]
+        return all(
+            committed.get(lane, 0) == end and survey.reaches(lane.name, end)
+            for lane, end in ends.items()
+            for survey in surveys
+        ) and not any(survey.behind or survey.outbox or survey.over_capacity for survey in surveys)
+    return False

@@ -1,0 +1,324 @@
+"""The faults. Each does its harm, makes sure that it took effect, and undoes what would not heal by itself.
+
+Sleeps here are how long a fault lasts. Faults that take different parts of the stage may run at the same time.
+"""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient, NewPartitions
+
+from pool_stream.store import scripts
+from tests.chaos.rules import MAX_SKEW_MS
+from tests.chaos.stage import PATIENCE_S
+from tests.chaos.stores import STORES
+from tests.support.deployment import QUICK_KAFKA
+from tests.support.proxy import END_TXN, is_end_txn, kafka_request
+from tests.support.servers import ask
+
+WORKERS, KAFKA, STORE = "workers", "kafka", "store"
+ONE_NODE = ("single", "standby")
+ADD_PARTITIONS, ADD_OFFSETS, COMMIT_OFFSETS = 24, 25, 28  # the requests of a transaction, in order, before END_TXN
+SESSION_S = QUICK_KAFKA["session.timeout.ms"] / 1000
+
+_DUMP_SHARD = """
+local dump = {}
+for _, key in ipairs(redis.call('KEYS', KEYS[1] .. '*')) do
+  table.insert(dump, key)
+  table.insert(dump, redis.call('DUMP', key))
+end
+return dump
+"""
+_RESTORE_SHARD = """
+for _, key in ipairs(redis.call('KEYS', KEYS[1] .. '*')) do redis.call('DEL', key) end
+for i = 1, #ARGV, 2 do redis.call('RESTORE', ARGV[i], 0, ARGV[i + 1]) end
+"""
+
+
+class Fault(NamedTuple):
+    name: str
+    inject: Callable
+    parts: frozenset
+    stores: tuple
+
+
+FAULTS = {}
+
+
+def fault(*parts, stores=tuple(STORES)):
+    def register(inject):
+        FAULTS[inject.__name__] = Fault(inject.__name__, inject, frozenset(parts), stores)
+        return inject
+
+    return register
+
+
+def signal_at(stage, worker_id, api_key, number):
+    """Signals a worker as it makes a request of a transaction. The broker gets the request, and the worker no reply."""
+    worker, is_request = stage.crew.running[worker_id], kafka_request(api_key)
+
+    def springs(chunk):
+        if not (is_request(chunk) and f".{worker_id}".encode() in chunk):
+            return False
+        if number == signal.SIGKILL:
+            del stage.crew.running[worker_id]
+        worker.signal(number)
+        return True
+
+    stage.wait_for(stage.kafka.proxy.swallow_reply(springs).is_set, f"request {api_key} of {worker_id}")
+
+
+def replace(stage, random, worker_id):
+    stage.crew.start(random.choice([worker_id, None]))
+
+
+def flush(stage):
+    for node in stage.store.primaries():
+        ask(node, "FLUSHALL")
+
+
+def a_shard(stage, random, pool_id="text"):
+    return random.choice(stage.deployment.stored(pool_id).shards)
+
+
+@contextmanager
+def frozen(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def have_a_snapshot(stage, random):
+    """One from just now, or one left from an earlier fault."""
+    server = stage.store.server
+    if random.random() < 0.5 or not (server.data / "dump.rdb").exists():
+        ask(server, "SAVE")
+        stage.wait_for_dispatch()
+        time.sleep(random.uniform(0, 2))
+
+
+@fault(WORKERS)
+def worker_killed(stage, random):
+    stage.crew.kill(worker_id := stage.an_owner(random))
+    replace(stage, random, worker_id)
+
+
+@fault(WORKERS)
+def worker_killed_as_it_commits(stage, random):
+    signal_at(stage, worker_id := stage.an_owner(random), END_TXN, signal.SIGKILL)
+    replace(stage, random, worker_id)
+
+
+@fault(WORKERS)
+def worker_paused_past_its_session(stage, random):
+    with frozen(stage.crew.running[stage.an_owner(random)].process.pid):
+        time.sleep(SESSION_S + random.uniform(1, 4))
+
+
+@fault(WORKERS)
+def worker_paused_in_a_transaction(stage, random):
+    worker_id = stage.an_owner(random)
+    signal_at(stage, worker_id, random.choice([ADD_PARTITIONS, ADD_OFFSETS, COMMIT_OFFSETS, END_TXN]), signal.SIGSTOP)
+    time.sleep(SESSION_S + random.uniform(1, 4))
+    stage.crew.running[worker_id].signal(signal.SIGCONT)
+
+
+@fault(WORKERS)
+def rolling_restart(stage, random):
+    for worker_id in sorted(stage.crew.running):
+        stage.crew.stop(worker_id)
+        replace(stage, random, worker_id)
+        time.sleep(random.uniform(0.5, 2))
+
+
+@fault(WORKERS)
+def clock_skewed(stage, random):
+    worker_id = stage.an_owner(random)
+    stage.crew.set_skew(worker_id, random.choice([-1, 1]) * random.randrange(2000, MAX_SKEW_MS))
+    time.sleep(random.uniform(3, 6))
+    stage.crew.set_skew(worker_id, 0)
+
+
+@fault(KAFKA)
+def broker_killed(stage, random):
+    stage.kafka.broker.kill()
+    time.sleep(random.uniform(0, 2))
+    stage.kafka.broker.start()
+
+
+@fault(KAFKA)
+def commit_reply_lost(stage, random):
+    stage.wait_for(stage.kafka.proxy.swallow_reply(is_end_txn).is_set, "a commit")
+
+
+@fault(KAFKA)
+def broker_cut_off(stage, random):
+    stage.kafka.proxy.black_hole()
+    time.sleep(random.uniform(1, 8))
+    stage.kafka.proxy.heal()
+
+
+@fault(KAFKA)
+def partition_added_and_rules_changed(stage, random):
+    deployment = stage.deployment
+    partitions = deployment.cluster.describe([deployment.recalls])[deployment.recalls].partitions
+    admin = AdminClient({"bootstrap.servers": stage.kafka.direct_bootstrap, "log_level": 0})
+    admin.create_partitions([NewPartitions(deployment.recalls, partitions + 1)])[deployment.recalls].result(PATIENCE_S)
+    deployment.change("video", capacity=random.randrange(500, 3000), dedup_ttl=f"{random.randrange(5, 40)}s")
+
+
+@fault(STORE, stores=ONE_NODE)
+def script_reply_lost(stage, random):
+    sha = random.choice([scripts.WRITE_RECALLS, scripts.WRITE, scripts.ACKNOWLEDGE]).sha.encode()
+    stage.wait_for(stage.store.proxy.swallow_reply(lambda chunk: sha in chunk).is_set, "a script that writes")
+
+
+@fault(STORE)
+def redis_frozen(stage, random):
+    with frozen(random.choice(stage.store.primaries()).pid):
+        time.sleep(random.uniform(3, 6))
+
+
+@fault(STORE, stores=ONE_NODE)
+def redis_down_and_back_empty(stage, random):
+    server = stage.store.server
+    server.kill()
+    (server.data / "dump.rdb").unlink(missing_ok=True)
+    time.sleep(random.uniform(1, 5))
+    server.start()
+
+
+@fault(STORE, WORKERS, stores=ONE_NODE)
+def redis_down_during_a_rebalance(stage, random):
+    stage.store.proxy.black_hole()
+    stage.crew.stop(worker_id := stage.an_owner(random))
+    replace(stage, random, worker_id)
+    time.sleep(random.uniform(2, 5))
+    stage.store.proxy.heal()
+
+
+@fault(STORE)
+def redis_flushed(stage, random):
+    flush(stage)
+
+
+@fault(STORE, stores=ONE_NODE)
+def redis_rolled_back(stage, random):
+    have_a_snapshot(stage, random)
+    if random.random() < 0.5:
+        ask(stage.store.server, "DEBUG", "RELOAD", "NOSAVE")  # no connection breaks, so nothing warns the workers
+    else:
+        stage.store.server.kill()
+        stage.store.server.start()
+
+
+@fault(STORE, WORKERS, stores=ONE_NODE)
+def redis_rolled_back_with_all_workers_down(stage, random):
+    have_a_snapshot(stage, random)
+    random.choice([stage.crew.kill, stage.crew.stop])(*stage.crew.running)
+    stage.store.server.kill()
+    stage.store.server.start()
+    stage.crew.fill()
+
+
+@fault(STORE, WORKERS)
+def redis_wiped_under_an_open_transaction(stage, random):
+    signal_at(stage, stage.an_owner(random), COMMIT_OFFSETS, signal.SIGKILL)
+    flush(stage)
+    stage.crew.fill()
+
+
+@fault(STORE)
+def redis_at_maxmemory(stage, random):
+    nodes = stage.store.primaries()
+    for node in nodes:
+        ask(node, "CONFIG", "SET", "maxmemory", 1)
+    stage.wait_for(lambda: any("errorstat_OOM" in ask(node, "INFO", "errorstats") for node in nodes), "a refusal")
+    stage.wait_for_dispatch()  # dispatch goes on
+    time.sleep(random.uniform(0, 3))
+    for node in nodes:
+        ask(node, "CONFIG", "SET", "maxmemory", 0)
+        ask(node, "CONFIG", "RESETSTAT")
+
+
+@fault(STORE)
+def one_shard_rolled_back(stage, random):
+    shard = a_shard(stage, random)
+    dump = ask(stage.store.owner(shard.slot), "EVAL", _DUMP_SHARD, 1, shard.keys[0])
+    stage.wait_for_dispatch(all)
+    ask(stage.store.owner(shard.slot), "EVAL", _RESTORE_SHARD, 1, shard.keys[0], *dump)
+
+
+@fault(STORE, WORKERS, KAFKA)
+def journal_ends_in_an_abort(stage, random):
+    signal_at(stage, worker_id := stage.an_owner(random), COMMIT_OFFSETS, signal.SIGKILL)
+    stage.crew.kill(*stage.crew.running)
+    successor = {"bootstrap.servers": stage.kafka.direct_bootstrap, "transactional.id": f"chaos.{worker_id}"}
+    Producer(successor | {"log_level": 0}).init_transactions(PATIENCE_S)  # this aborts what was left open
+    flush(stage)
+    stage.crew.fill()
+
+
+@fault(STORE, WORKERS, KAFKA)
+def journal_ends_in_a_marker(stage, random):
+    stage.crew.stop(*stage.crew.running)
+    signal_at(stage, stage.crew.start(), END_TXN, signal.SIGKILL)  # a worker's first commit is its takeover
+    flush(stage)
+    stage.crew.fill()
+
+
+@fault(STORE, stores=("standby",))
+def primary_flaps(stage, random):
+    server = stage.store.server
+    for _ in range(3):
+        if random.random() < 0.5:
+            ask(server, "SAVE")
+        server.kill()
+        time.sleep(random.uniform(0.2, 3))
+        server.start()
+        time.sleep(random.uniform(0.2, 2))
+
+
+@fault(STORE, stores=("standby",))
+def primary_down_while_the_standby_serves(stage, random):
+    stage.store.server.kill()
+    stage.wait_for_dispatch(all)
+    stage.store.server.start()
+
+
+@fault(STORE, stores=("standby",))
+def standby_down_and_back_empty(stage, random):
+    stage.store.standby.kill()
+    time.sleep(random.uniform(0, 3))
+    stage.store.standby.start()
+
+
+@fault(STORE, stores=("sentinel",))
+def failover_loses_writes(stage, random):
+    stage.store.cut_replication()
+    stage.wait_for_dispatch()
+    stage.store.fail_over().start()
+
+
+@fault(STORE, stores=("cluster",))
+def cluster_node_dies(stage, random):
+    node = stage.store.owner(a_shard(stage, random).slot)
+    node.kill()
+    if random.random() < 0.7:  # or else it is back, empty, before its replica can take over
+        stage.wait_for(lambda: len(stage.store.primaries()) == stage.store.PRIMARIES, "a replica's promotion")
+    node.start()
+
+
+@fault(STORE, stores=("cluster",))
+def slot_migrates(stage, random):
+    slot = a_shard(stage, random, random.choice(["text", "video"])).slot
+    source = stage.store.owner(slot)
+    target = random.choice([node for node in stage.store.primaries() if node is not source])
+    stage.store.migrate_slot(slot, target, midway=lambda: time.sleep(random.uniform(0.5, 3)))

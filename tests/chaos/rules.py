@@ -1,0 +1,47 @@
+"""The pools of a campaign. Between them they use every policy, and durations short enough to come into play."""
+
+MAX_SKEW_MS = 8000
+_REVIEW_TIMEOUT = "30s"
+
+
+def pools():
+    common = {
+        "labels": {"risk": 0, "reach": 1, "urgent": False},
+        "score": "risk / reach",  # a reach of 0 makes a dead letter that goes through the pool's outbox
+        "must_review": "urgent",
+    }
+    pacing = {"interval": "500ms", "review_timeout": _REVIEW_TIMEOUT}
+    return {
+        "video": {
+            **common,
+            "capacity": 2000,
+            "segment_size": 200,
+            "max_age": "90s",
+            "dedup_ttl": "20s",
+            "pacing": pacing | {"policy": "adaptive", "target_wait": "3s"},
+            "queues": {
+                "a": {"weight": 3, "min_backlog": 100, "max_backlog": 200},
+                "b": {"min_backlog": 40, "max_backlog": 40},
+            },
+        },
+        "text": {  # within a campaign, any second dispatch of an item is a double
+            **common,
+            "on_reentry": "replace",
+            "capacity": 3000,
+            "shards": 4,
+            "max_age": "3m",
+            "dedup_ttl": "24h",
+            "pacing": pacing | {"policy": "fixed", "rate": 80},
+            "queues": {"a": {"max_backlog": 80}},
+        },
+        "live": {  # its marks are purged all the time
+            **common,
+            "on_reentry": "max",
+            "capacity": 5000,
+            "shards": 2,
+            "max_age": "30s",
+            "dedup_ttl": "2s",
+            "pacing": pacing | {"policy": "uplift", "window": "10s", "smoothing": "5s"},
+            "queues": {"a": {"min_backlog": 50, "max_backlog": 100}},
+        },
+    }

@@ -1,0 +1,60 @@
+"""All that a campaign runs: its own servers, the workers and the traffic."""
+
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from tests.chaos import rules
+from tests.chaos.crew import Crew
+from tests.chaos.stores import STORES
+from tests.chaos.traffic import Traffic
+from tests.support.deployment import Deployment, now_ms
+from tests.support.servers import ProxiedKafka
+from tests.support.waiting import wait_for
+
+PATIENCE_S = 120  # far past any promise, since a campaign shares its cores with all that it starts
+
+_BROKER = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000}
+
+
+@dataclass
+class Stage:
+    kafka: ProxiedKafka
+    store: object
+    deployment: Deployment
+    crew: Crew
+    traffic: Traffic
+
+    def wait_for(self, condition, what):
+        def checked():
+            self.crew.check()
+            self.traffic.check()
+            return condition()
+
+        return wait_for(checked, what, PATIENCE_S)
+
+    def wait_for_dispatch(self, of=any):
+        """Until `any` or `all` of the pools have committed a dispatch that was written after this call."""
+        since, latest, pools = now_ms(), self.traffic.dispatched_at, self.deployment.config.pools
+        try:
+            self.wait_for(lambda: of(latest.get(pool_id, 0) > since for pool_id in pools), "dispatches")
+        except AssertionError as error:
+            raise AssertionError(f"{error}; idle: {[p for p in pools if latest.get(p, 0) <= since]}") from None
+
+    def an_owner(self, random):
+        owner = self.traffic.owner(random.choice(list(self.deployment.config.pools)))
+        return owner if owner in self.crew.running else random.choice(sorted(self.crew.running))
+
+
+@contextmanager
+def staged(folder, store_kind, seed, rate):
+    with ExitStack() as parts:
+        kafka = parts.enter_context(ProxiedKafka(_BROKER))
+        store = parts.enter_context(STORES[store_kind]())
+        deployment = Deployment(folder, "chaos", kafka.bootstrap, store.settings["url"])
+        deployment.configure(rules.pools(), redis=store.settings)
+        parts.enter_context(deployment.stores)
+        traffic = parts.enter_context(Traffic(deployment, kafka.direct_bootstrap, seed, rate))
+        crew = Crew(deployment)
+        parts.callback(crew.close)
+        crew.fill()
+        yield Stage(kafka, store, deployment, crew, traffic)
