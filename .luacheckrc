@@ -1,7 +1,6 @@
--- Redis runs scripts on Lua 5.1, with these additions.
+-- `make lint` checks each script with its includes filled in. Redis runs them on Lua 5.1, with these additions.
 std = "lua51"
-read_globals = { "redis", "KEYS", "ARGV", "cjson", "cmsgpack", "struct", "bit" }
+read_globals = { "redis", "KEYS", "ARGV", "cmsgpack", "struct" }
 max_line_length = 120
 
--- Includes are joined to a script when it is loaded, so one file may define what another uses.
-allow_defined_top = true
+ignore = { "211" } -- no script uses all that its includes define

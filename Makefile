@@ -47,3 +47,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+.PHONY: mutations
+mutations: $(VENV)/.installed-dev ## Take each guard out, and see that its test fails.
+	$(BIN)/python -m tests.mutations $(ARGS)

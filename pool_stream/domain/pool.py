@@ -36,8 +36,9 @@ class MemoryPool:
         """The score that a newcomer has to beat; None while there is room."""
         return -self._regular[-1][0] if len(self._regular) >= self.rules.capacity else None
 
-    def admit(self, recalls: Sequence[Recall], now: int) -> Changes:
-        arrivals = range(self._arrival + 1, self._arrival + 1 + len(recalls))
+    def admit(self, recalls: Sequence[Recall], now: int, arrivals: Sequence[int] | None = None) -> Changes:
+        """Pools that stand for shards of one are given their `arrivals`, from one count."""
+        arrivals = arrivals or range(self._arrival + 1, self._arrival + 1 + len(recalls))
         self._arrival += len(recalls)
         return self._apply(admission.admit(self.rules, self._known, recalls, arrivals, now))
 

@@ -30,6 +30,7 @@ _CONSUMER_DEFAULTS = {
     "queued.min.messages": 30_000,
     "fetch.max.bytes": 8 * 1024 * 1024,
 }
+_UNREACHABLE = (KafkaError._TRANSPORT, KafkaError._RESOLVE, KafkaError._ALL_BROKERS_DOWN, KafkaError._TIMED_OUT)
 _PRODUCER_DEFAULTS = {"partitioner": "murmur2_random", "compression.type": "lz4", "linger.ms": 5}
 
 
@@ -71,8 +72,10 @@ def trouble(config: Config, doing: str, cause: KafkaException | KafkaError | str
         mend = "Grant the permissions in docs/security.md"
     elif any(word in text for word in ("SASL", "SSL", "uthenticat")):
         mend = "Check the security settings under `kafka`"
-    else:
+    elif not isinstance(error, KafkaError) or error.code() in _UNREACHABLE:
         mend = "Check that it runs, and kafka.bootstrap.servers"
+    else:
+        mend = "If it lasts, see the brokers' logs"
     servers = config.kafka.get("bootstrap.servers", "localhost:9092")
     return KafkaTrouble(f"Kafka at {servers} could not {doing}: {text}. {mend}.")
 

@@ -37,7 +37,7 @@ class Group:
         self._serve()
         return metadata if is_member and self.joined and not self._revoked else None
 
-    def leave(self) -> None:
+    def close(self) -> None:
         self._consumer.close()
 
     def _serve(self) -> None:

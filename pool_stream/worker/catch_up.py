@@ -30,6 +30,7 @@ log = structlog.get_logger()
 
 Key = tuple[str, str]
 
+_STAGES = (JOURNAL, OUTCOMES, RECALLS)
 _MAX_READERS = 2  # for each store, and as many again for copies that are far behind
 _FAR_OFFSETS = 50_000
 _RETRY_S = 1.0
@@ -107,7 +108,7 @@ class _Pass:
             self._prepare()
             if self._claim:
                 with Reader(self._context.config) as reader:
-                    for role in (JOURNAL, OUTCOMES, RECALLS):
+                    for role in _STAGES:
                         self._read(role, reader)
         except KafkaTrouble as trouble:
             self._context.troubles.report("kafka", trouble)
@@ -202,17 +203,14 @@ class _Pass:
         return [(copy, of_copy)] if copy and key in self._claim else []
 
     def _goes_on(self, role: str, lanes: dict[Key, set[Lane]], offered: dict[Lane, int], ends: dict[Lane, int]) -> bool:
-        goes_on = False
+        goes_on, so_far = False, _STAGES[: _STAGES.index(role) + 1]
         for key in self._claim & lanes.keys():
             wanted = self._catch_up.wanted(key)
             is_needed = any(lane in wanted or (wanted and offered[lane] < ends.get(lane, 0)) for lane in lanes[key])
             # A new pass serves what is more urgent than this stage, or what this stage does not read.
-            is_overtaken = any(_URGENCY[lane.role] <= _URGENCY[role] and lane not in lanes[key] for lane in wanted)
+            is_overtaken = any(lane.role in so_far and lane not in lanes[key] for lane in wanted)
             if not wanted or is_overtaken or key[1] not in self._context.pools:
                 self._catch_up.release(key, self._claim, delay_s=0.1 if wanted else 0)
             else:
                 goes_on |= is_needed
         return goes_on and not self._catch_up.is_closed
-
-
-_URGENCY = {JOURNAL: 0, OUTCOMES: 1, RECALLS: 2}

@@ -62,7 +62,7 @@ class Session:
     def close(self) -> None:
         self.catch_up.close()
         self.rounds.transactor.close()
-        self.group.leave()
+        self.group.close()
         for intake in self.intakes.values():
             intake.close()
 

@@ -8,12 +8,13 @@ import sys
 import time
 from functools import cached_property
 
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 
 from pool_stream.config.loader import load
 from pool_stream.kafka.topics import Cluster
 from pool_stream.store import queries
 from pool_stream.store.jobs import run
+from pool_stream.store.notes import Notes
 from pool_stream.store.stores import Stores
 from tests.support.waiting import wait_for
 
@@ -68,6 +69,27 @@ class WorkerProcess:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+
+class Tail:
+    def __init__(self, cluster, settings, topic):
+        self.cluster, self.lanes = cluster, cluster.describe([topic])[topic].lanes("output")
+        reading = {"group.id": "tests", "enable.auto.commit": False, "enable.partition.eof": True}
+        self.consumer = Consumer(settings | reading | {"fetch.wait.max.ms": 200})
+        self.consumer.assign([TopicPartition(topic, lane.partition, OFFSET_BEGINNING) for lane in self.lanes])
+        self.messages, self.records, self.reached = [], [], {}
+
+    def read(self):
+        ends, deadline = self.cluster.ends(self.lanes), time.monotonic() + 60
+        while any(self.reached.get(lane.partition, 0) < end for lane, end in ends.items()):
+            assert time.monotonic() < deadline, f"could not read up to {ends}"
+            for message in self.consumer.consume(10_000, 0.02):
+                if not message.error():
+                    self.messages.append(message)
+                    self.reached[message.partition()] = message.offset() + 1
+                elif message.error().code() == KafkaError._PARTITION_EOF:
+                    self.reached[message.partition()] = message.offset()
+        return self.messages
 
 
 class Deployment:
@@ -131,27 +153,19 @@ class Deployment:
                 self.producer.flush(60)
         assert self.producer.flush(60) == 0
 
-    def review(self, dispatches, **fields):
+    def review(self, dispatches, topic=None, **fields):
         outcomes = [{key: one[key] for key in ("pool_id", "item_id", "dispatch_id")} | fields for one in dispatches]
-        self.send(outcomes, self.outcomes)
+        self.send(outcomes, topic or self.outcomes)
 
     def messages(self, topic):
-        """Every committed record that has reached this reader so far."""
+        """Every record that is committed by now."""
         if topic not in self._tails:
-            consumer = Consumer(
-                self._client_settings | {"group.id": "tests", "enable.auto.commit": False, "fetch.wait.max.ms": 50}
-            )
-            partitions = self.cluster.describe([topic])[topic].partitions
-            consumer.assign([TopicPartition(topic, partition, -2) for partition in range(partitions)])
-            self._tails[topic] = consumer, [], []
-        consumer, messages, _ = self._tails[topic]
-        while batch := consumer.consume(10_000, 0.02):
-            messages += [message for message in batch if not message.error()]
-        return messages
+            self._tails[topic] = Tail(self.cluster, self._client_settings, topic)
+        return self._tails[topic].read()
 
     def records(self, topic):
         messages = self.messages(topic)
-        records = self._tails[topic][2]
+        records = self._tails[topic].records
         records += [json.loads(message.value()) for message in messages[len(records) :]]
         return records
 
@@ -184,6 +198,20 @@ class Deployment:
     def survey(self, pool_id="video", store=0):
         return run(queries.survey(self.stored(pool_id, store), now_ms()))
 
+    def report(self, pool_id="video", store=0):
+        """The owner's latest note on a pool."""
+        return run(Notes.of_pool(self.stored(pool_id, store)).read()).get("report", {})
+
+    def wait_for_state(self, state, pool_id="video", store=0, **more):
+        wanted = {"state": state} | more
+        since = now_ms()
+
+        def is_there():
+            report = self.report(pool_id, store)
+            return wanted.items() <= report.items() and report["at"] > since
+
+        wait_for(is_there, f"{pool_id} to be {wanted}", 90)
+
     def held_ids(self, pool_id="video"):
         return {item_id for page in queries.held_ids(self.stored(pool_id)) for item_id in page}
 
@@ -201,14 +229,14 @@ class Deployment:
 
     @property
     def _client_settings(self):
-        kept = {key: value for key, value in self.config.kafka.items() if key not in QUICK_KAFKA}
+        kept = {key: value for key, value in self.config.kafka.items() if not key.endswith(".ms")}
         return kept | {"log_level": 0, "reconnect.backoff.max.ms": 500}
 
     def close(self):
         for worker in self.workers:
             worker.kill()
-        for consumer, _, _ in self._tails.values():
-            consumer.close()
+        for tail in self._tails.values():
+            tail.consumer.close()
         if "stores" in self.__dict__:
             self.stores.__exit__(None, None, None)
         for worker in self.workers:

@@ -10,4 +10,5 @@ end
 for _, name in ipairs(request.delete) do
   redis.call('HDEL', KEYS[1], name)
 end
-return { cmsgpack.pack({ result = 'ok' }), cmsgpack.pack({ notes = request.read and redis.call('HGETALL', KEYS[1]) or {} }) }
+local notes = request.read and redis.call('HGETALL', KEYS[1]) or {}
+return { cmsgpack.pack({ result = 'ok' }), cmsgpack.pack({ notes = notes }) }

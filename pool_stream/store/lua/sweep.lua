@@ -16,7 +16,9 @@ if not state then
 end
 if not state.sweep then
   take_snapshot()
-  state.sweep = { table = 'items', bucket = 0, cursor = '0', oldest_arrival = LAST_ARRIVAL, oldest_recall = request.now }
+  state.sweep = {
+    table = 'items', bucket = 0, cursor = '0', oldest_arrival = LAST_ARRIVAL, oldest_recall = request.now,
+  }
 end
 local sweep, expired = state.sweep, {}
 

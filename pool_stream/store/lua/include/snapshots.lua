@@ -22,7 +22,7 @@ local function take_snapshot()
     latest_expiry = state.latest_expiry,
     cursors = cmsgpack.pack(all_cursors()),
   }
-  if #snapshots > MAX_SNAPSHOTS then -- lose the one that is least missed for its age; a restore then reads a little more
+  if #snapshots > MAX_SNAPSHOTS then -- lose the one least missed for its age; a restore then reads a little more
     local victim, least = 2, math.huge
     for i = 2, #snapshots - 1 do
       local gap = (snapshots[i + 1].at - snapshots[i - 1].at) / math.max(1, request.now - snapshots[i].at)
@@ -49,7 +49,8 @@ local function publish_low_water(snapshots, picks)
   end
   local horizon = snapshots[picks.journal].latest_until
   local last = state.low_water
-  if not last or last.checksum ~= checksum or last.horizon ~= horizon or request.now - last.at > REPEAT_LOW_WATER_MS then
+  local is_news = not last or last.checksum ~= checksum or last.horizon ~= horizon
+  if is_news or request.now - last.at > REPEAT_LOW_WATER_MS then
     state.low_water = { checksum = checksum, horizon = horizon, at = request.now }
     to_outbox(cmsgpack.pack({ 'low_water', request.now, horizon, cursors }))
   end

@@ -1,6 +1,6 @@
 -- A table is one map spread over hashes ("buckets") by linear hashing. A field begins with three bytes of its own hash.
--- Bucket `buckets - round` is the next to split. While `moving` is set, the newest bucket is still being filled from its
--- parent, a few entries at a time, and both are consulted.
+-- Bucket `buckets - round` is the next to split. While `moving` is set, the newest bucket is still being filled from
+-- its parent, a few entries at a time, and both are consulted.
 
 local SCAN_STEP = 100
 

@@ -1,0 +1,220 @@
+"""The contract's rules, by example, on the in-memory pool. tests/store holds Redis to the same behaviour."""
+
+import itertools
+
+import pytest
+
+from pool_stream.domain.limits import MAX_LABELS
+from pool_stream.domain.pool import MemoryPool
+from pool_stream.domain.state import until
+from tests.support.pools import T0, dispatch, outcome, recall, rules, withdrawal
+
+
+def pool_with(*recalls, now=T0, **settings):
+    pool = MemoryPool(rules(**settings))
+    for one in recalls:
+        pool.admit([one], now)
+    return pool
+
+
+def order(pool, now=T0):
+    return [item.item_id for items in pool.peek(99, 99, now) for item in items]
+
+
+def reasons(changes):
+    return [(item_id, reason) for item_id, reason, *_ in changes.drops]
+
+
+def sent(pool, item_id, now=T0, **settings):
+    line = dispatch(pool.items[item_id], now, **settings)
+    pool.settle([line], now)
+    return line
+
+
+def test_higher_scores_leave_first_and_ties_first_in_first_out():
+    pool = pool_with(recall("b", 1), recall("a", 1), recall("top", 2), recall("c", 1), recall("b", 1))
+    assert order(pool) == ["top", "b", "a", "c"]
+
+
+def test_the_lowest_is_evicted_and_among_equals_the_latest():
+    pool = pool_with(recall("a", 1), recall("b", 1), capacity=2)
+    assert pool.cutoff_score == 1
+    assert reasons(pool.admit([recall("c", 1)], T0)) == [("c", "evicted")]
+    assert reasons(pool.admit([recall("d", 2)], T0)) == [("b", "evicted")]
+
+
+def test_must_review_items_go_first_take_no_room_and_never_expire():
+    pool = pool_with(recall("a", 9), recall("m", 0, urgent=True), recall("m", 0, urgent=False), capacity=1)
+    assert order(pool) == ["m", "a"]
+    assert reasons(pool.sweep(T0 + 10**9)) == [("a", "expired")]
+    assert order(pool, T0 + 10**9) == ["m"]
+
+
+def test_age_counts_from_the_latest_recall_and_an_old_item_is_never_offered():
+    pool = pool_with(recall("old"), recall("renewed"), recall("renewed", at=T0 + 5))
+    assert order(pool, T0 + 10_000) == ["old", "renewed"]
+    assert order(pool, T0 + 10_001) == ["renewed"]
+    assert reasons(pool.admit([recall("stale", 9)], T0 + 10_001)) == [("stale", "expired")]
+
+
+@pytest.mark.parametrize("arrival", list(itertools.permutations(range(3))))
+def test_merge_takes_the_latest_value_of_each_part_in_any_order_of_arrival(arrival):
+    recalls = [
+        recall("x", 1, at=T0 - 30, payload=b"1", boost=1, urgent=True),
+        recall("x", 2, at=T0 - 20, payload=b"2", urgent=False),
+        recall("x", at=T0 - 10, other="y"),
+    ]
+    item = pool_with(*(recalls[index] for index in arrival)).items["x"]
+    assert item.labels == {"risk": 2, "boost": 1, "urgent": False, "other": "y"}
+    assert (item.score, item.payload, item.must_review) == (3, b"2", True)
+    assert (item.first_recalled_at, item.recalled_at) == (T0 - 30, T0 - 10)
+
+
+@pytest.mark.parametrize(
+    ("policy", "second", "labels", "payload"),
+    [
+        ("merge", recall("x", 1), {"risk": 1, "boost": 1}, b"0"),
+        ("merge", recall("x", boost=None), {"risk": 5, "boost": None}, b"0"),
+        ("replace", recall("x", 1), {"risk": 1}, b"0"),
+        ("replace", recall("x", 9, at=T0 - 1, payload=b"1"), {"risk": 5, "boost": 1}, b"0"),
+        ("max", recall("x", 1, at=T0 + 1, payload=b"1"), {"risk": 5, "boost": 1}, b"0"),
+        ("max", recall("x", 9, at=T0 - 1, payload=b"1"), {"risk": 9}, b"1"),
+    ],
+)
+def test_reentry(policy, second, labels, payload):
+    pool = pool_with(recall("x", 5, payload=b"0", boost=1), second, on_reentry=policy)
+    (item,) = pool.items.values()
+    assert (item.labels, item.payload, item.recalled_at) == (labels, payload, max(T0, second.recalled_at))
+    assert item.score == labels["risk"] + (labels.get("boost") or 0)
+
+
+def test_a_partial_recall_is_scored_with_what_is_stored():
+    pool = pool_with(recall("x", 6, boost=2), recall("x", 8), score="risk / boost")
+    assert pool.items["x"].score == 4
+
+
+@pytest.mark.parametrize(
+    ("second", "code"),
+    [
+        (recall("x", "high"), "wrong_type"),
+        (recall("x", other="y" * 300_000), "too_large"),
+        (recall("x", **{f"label{number}": 1 for number in range(MAX_LABELS)}), "too_large"),
+    ],
+)
+def test_a_refused_reentry_leaves_the_item_as_it_was(second, code):
+    pool = pool_with(recall("x", 1, payload=b"1" * 300_000))
+    assert [refusal.code for _, refusal in pool.admit([second], T0).refused] == [code]
+    assert pool.items["x"].labels == {"risk": 1}
+
+
+def test_a_duplicate_is_judged_by_its_own_time_not_by_when_it_is_read():
+    pool = pool_with(recall("x"))
+    sent(pool, "x")
+    assert pool.admit([recall("x", 3, at=T0 + 4999, urgent=True)], T0 + 9000).drops == [
+        ("x", "duplicate", 3, T0 + 4999, True)
+    ]
+    pool.admit([recall("x", at=T0 + 5000)], T0 + 9000)
+    assert order(pool, T0 + 9000) == ["x"]
+
+
+def test_a_slow_clock_can_not_send_one_recall_twice():
+    pool = pool_with(recall("x"))
+    sent(pool, "x", now=T0 - 60_000)
+    assert until(T0 - 60_000, T0, 5000) == T0 + 1
+    assert reasons(pool.admit([recall("x")], T0)) == [("x", "duplicate")]
+
+
+def test_a_slow_clock_waits_for_the_mark_to_end():
+    pool = pool_with(recall("x"))
+    sent(pool, "x")
+    pool.admit([recall("x", at=T0 + 5000)], T0)
+    assert (order(pool, T0 + 4999), order(pool, T0 + 5000)) == ([], ["x"])
+
+
+def test_settling_spares_a_recall_that_is_no_duplicate():
+    pool = pool_with(recall("x"))
+    line = dispatch(pool.items["x"], T0)
+    pool.admit([recall("x", at=line.until)], line.until)
+    pool.settle([line, line], T0)
+    assert (order(pool, line.until), pool.backlogs, pool.counts["dispatched"]) == (["x"], {"q": 1}, 1)
+
+
+def test_a_mark_outlives_its_ttl_by_max_age_and_then_the_horizon_stands_in():
+    pool = pool_with(recall("x", urgent=True))
+    sent(pool, "x")
+    pool.record([outcome("x", T0 + 1)], T0)
+    pool.sweep(T0 + 15_000)
+    assert "x" in pool.marks
+    pool.sweep(T0 + 15_001)
+    assert "x" not in pool.marks
+    assert reasons(pool.admit([recall("x", urgent=True)], T0 + 15_001)) == [("x", "expired")]
+
+
+def test_withdrawal():
+    pool = pool_with(recall("x"), recall("newer", at=T0 + 9))
+    changes = pool.admit([withdrawal("x", T0 + 5, offset=7), withdrawal("newer", T0 + 5), withdrawal("unknown")], T0)
+    assert (reasons(changes), order(pool)) == ([("x", "withdrawn")], ["newer"])
+    for older in (recall("x", at=T0 + 4, offset=8), recall("x", at=T0 + 5, offset=6)):
+        assert reasons(pool.admit([older], T0)) == [("x", "withdrawn")]
+    pool.admit([recall("x", at=T0 + 5, offset=8), withdrawal("x", T0 + 5, offset=7)], T0)  # the latter is read again
+    assert order(pool) == ["newer", "x"]
+
+
+def test_a_withdrawal_after_the_dispatch_does_nothing():
+    pool = pool_with(recall("x"))
+    sent(pool, "x")
+    assert (pool.admit([withdrawal("x", T0 + 1)], T0).drops, pool.backlogs) == ([], {"q": 1})
+
+
+def test_recalls_before_ignore_before_are_skipped_without_a_drop():
+    pool = pool_with(ignore_before=T0)
+    assert pool.admit([recall("early", at=T0 - 1), recall("on time")], T0).drops == []
+    assert (order(pool), pool.counts["ignored"]) == (["on time"], 1)
+
+
+def test_an_outcome_counts_once_and_one_that_matches_nothing_is_only_tallied():
+    pool = pool_with(recall("x"), recall("y"))
+    line = sent(pool, "x")
+    sent(pool, "y")
+    changes = pool.record(
+        [
+            outcome("x", T0 + 1, line.sent.dispatch_id),
+            outcome("x", T0 + 2),
+            outcome("y", T0 + 1, "other"),
+            outcome("z"),
+        ],
+        T0,
+    )
+    assert [seen.kind for seen in changes.observations] == ["reviewed"]
+    assert (pool.backlogs, changes.counts["outcomes_repeated"], changes.counts["outcomes_unmatched"]) == (
+        {"q": 1},
+        1,
+        2,
+    )
+    assert [seen.kind for seen in pool.record([outcome("y", T0 + 1, closed=True)], T0).observations] == ["closed"]
+
+
+@pytest.mark.parametrize("dispatch_id", [None, f"x@{T0 + 400}"])
+def test_an_outcome_may_come_before_its_dispatch_is_settled(dispatch_id):
+    pool = pool_with(recall("x"))
+    pool.record([outcome("x", T0, dispatch_id)], T0)  # in whole seconds, so it seems to precede the dispatch
+    sent(pool, "x", T0 + 400)
+    assert (+pool.backlogs, pool.counts["reviewed"]) == ({}, 1)
+
+
+def test_a_timeout_frees_the_backlog_and_a_late_outcome_is_still_throughput():
+    pool = pool_with(recall("x"))
+    sent(pool, "x")
+    assert pool.time_out(T0 + 2999).observations == []
+    assert [seen.kind for seen in pool.time_out(T0 + 3000).observations] == ["timeout"]
+    assert [seen.kind for seen in pool.record([outcome("x", T0 + 4000)], T0 + 4000).observations] == ["reviewed"]
+    assert (pool.backlogs["q"], order(pool, T0 + 9000)) == (0, [])
+
+
+def test_without_a_dispatch_id_an_outcome_matches_the_latest_earlier_dispatch():
+    pool = pool_with(recall("x"))
+    sent(pool, "x", T0, timeout_ms=60_000, queue_id="first")
+    pool.admit([recall("x", at=T0 + 6000)], T0 + 6000)
+    sent(pool, "x", T0 + 6000, timeout_ms=60_000, queue_id="second")
+    seen = pool.record([outcome("x", T0 + 7001), outcome("x", T0 + 1)], T0 + 8000).observations
+    assert [one.queue_id for one in seen] == ["second", "first"]

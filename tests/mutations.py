@@ -1,0 +1,221 @@
+"""Takes each guard out in turn, in a copy of the project, and sees that its test fails: `make mutations`."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.conftest import KAFKA_VARIABLE, REDIS_VARIABLE, shared_kafka, shared_redis
+
+ROOT = Path(__file__).parent.parent
+
+
+class Guard(NamedTuple):
+    name: str
+    file: str
+    text: str
+    without: str
+    test: str
+
+
+HANDOFF, STORE, POOL = "worker/test_handoff.py::", "store/test_guards.py::", "domain/test_pool.py::"
+RESTORING = "worker/test_restoring.py::"
+GUARDS = [
+    Guard(
+        "flush before the offsets",
+        "kafka/transactions.py",
+        "        self._flush(deadline)\n        return placed",
+        "        return placed",
+        HANDOFF + "test_a_successor_waits_for_a_transaction_that_passed_the_fence",
+    ),
+    Guard(
+        "a journal offset in every transaction",
+        "kafka/transactions.py",
+        "for lane, offset in offsets.items()]",
+        "for lane, offset in offsets.items() if lane.role != 'journal']",
+        HANDOFF + "test_a_worker_that_lost_its_pool_after_the_peek_is_fenced",
+    ),
+    Guard(
+        "group metadata from before the peek",
+        "worker/rounds.py",
+        "commit(records, offsets, fence)",
+        "commit(records, offsets, self._group._consumer.consumer_group_metadata())",
+        HANDOFF + "test_a_worker_that_lost_its_pool_after_the_peek_is_fenced",
+    ),
+    Guard(
+        "ownership confirmed after the capture",
+        "kafka/group.py",
+        "return metadata if is_member and self.joined and not self._revoked else None",
+        "return metadata",
+        HANDOFF + "test_a_member_that_has_been_dropped_gets_no_fence",
+    ),
+    Guard(
+        "a new owner reads up to its marker",
+        "worker/ownership.py",
+        "Owned(copies, lane, self.ends[lane],",
+        "Owned(copies, lane, 0,",
+        HANDOFF + "test_a_death_at_each_step_of_a_round[committed]",
+    ),
+    Guard(
+        "a new marker for a partition that comes back",
+        "worker/session.py",
+        "if lane.role == JOURNAL], revoked)",
+        "if lane.role == JOURNAL] or self.ownership.lanes, [])",
+        HANDOFF + "test_a_partition_that_comes_back_is_taken_over_again",
+    ),
+    Guard(
+        "a new takeover after a commit in doubt",
+        "worker/session.py",
+        "self._assign(list(self._context.layout.lanes.values()))",
+        "pass",
+        HANDOFF + "test_a_commit_in_doubt_is_settled_from_the_journal",
+    ),
+    Guard(
+        "the journal cursor is checked on every shard",
+        "store/queries.py",
+        'if any(reply.result == "behind" for reply in replies):',
+        'if replies[0].result == "behind":',
+        STORE + "test_a_peek_is_refused_while_any_shard_is_short_of_the_journal",
+    ),
+    Guard(
+        "the peek checks the journal cursor",
+        "store/lua/peek.lua",
+        "or -1) < request.offset",
+        "or -1) < 0",
+        STORE + "test_a_peek_is_refused_while_any_shard_is_short_of_the_journal",
+    ),
+    Guard(
+        "the journal cursor is checked on the standby",
+        "worker/rounds.py",
+        "            owned.surveys[copy.link.role] = survey\n",
+        "            owned.surveys[copy.link.role] = survey\n"
+        "            if 'primary' not in owned.surveys:\n"
+        "                owned.required = survey.cursors[owned.lane.name]\n",
+        "worker/test_stores.py::test_a_standby_that_is_behind_the_journal_is_not_dispatched_from",
+    ),
+    Guard(
+        "a gap is refused",
+        "store/changes.py",
+        "cursor < start:",
+        "cursor < 0:",
+        STORE + "test_a_batch_past_the_cursor_is_a_gap_and_changes_nothing",
+    ),
+    Guard(
+        "the write checks the cursor again",
+        "store/lua/write.lua",
+        "if cursor_of(lane) ~= move[1] then",
+        "if false then",
+        STORE + "test_a_rollback_between_read_and_write_is_a_gap",
+    ),
+    Guard(
+        "a merge is a compare-and-set",
+        "store/lua/write.lua",
+        "if state.stamp == request.read_stamp then",
+        "if true then",
+        STORE + "test_two_workers_merging_one_item_lose_no_label",
+    ),
+    Guard(
+        "`until` is past the recall",
+        "domain/state.py",
+        "max(dispatched_at + dedup_ttl_ms, recalled_at + 1)",
+        "dispatched_at + dedup_ttl_ms",
+        POOL + "test_a_slow_clock_can_not_send_one_recall_twice",
+    ),
+    Guard(
+        "a duplicate is judged by its own time",
+        "domain/admission.py",
+        "if recall.recalled_at < mark.until:",
+        "if False:",
+        POOL + "test_a_duplicate_is_judged_by_its_own_time_not_by_when_it_is_read",
+    ),
+    Guard(
+        "settling spares a later recall",
+        "domain/lifecycle.py",
+        "if held and held.recalled_at < settlement.until:",
+        "if held:",
+        POOL + "test_settling_spares_a_recall_that_is_no_duplicate",
+    ),
+    Guard(
+        "a round skips an item before `until`",
+        "store/queries.py",
+        "elif blocked:",
+        "elif False:",
+        STORE + "test_a_worker_with_a_slow_clock_is_not_offered_an_item_before_its_mark_ends",
+    ),
+    Guard(
+        "marks are kept for max_age more",
+        "store/lua/sweep.lua",
+        "if last_event < request.stale_before and",
+        "if last_event < request.now and",
+        STORE + "test_a_purged_mark_leaves_a_horizon",
+    ),
+    Guard(
+        "a purged mark leaves a horizon",
+        "store/lua/sweep.lua",
+        "state.horizon = math.max(state.horizon, refuses_before)",
+        "",
+        STORE + "test_a_purged_mark_leaves_a_horizon",
+    ),
+    Guard(
+        "drops are published while paused",
+        "worker/picks.py",
+        "and survey.outbox:",
+        "and survey.outbox and not owned.copies[0].rules.paused:",
+        "worker/test_main_path.py::test_a_paused_pool_keeps_the_best_and_then_sends_them_in_order_by_ratio",
+    ),
+    Guard(
+        "drops are acknowledged by content",
+        "store/lua/acknowledge.lua",
+        "if head and redis.sha1hex(head) == digest then",
+        "if head then",
+        STORE + "test_drops_are_acknowledged_by_content",
+    ),
+    Guard(
+        "a restore takes the journal first",
+        "worker/catch_up.py",
+        "_STAGES = (JOURNAL, OUTCOMES, RECALLS)",
+        "_STAGES = (RECALLS, OUTCOMES, JOURNAL)",
+        RESTORING + "test_items_long_dispatched_do_not_evict_those_still_waiting",
+    ),
+    Guard(
+        "a restore starts from the low-water mark",
+        "worker/positioning.py",
+        "low_waters.get(pool_id)",
+        "None",
+        RESTORING + "test_an_item_held_past_max_age_is_restored_and_a_purged_dispatch_is_not",
+    ),
+    Guard(
+        "a dead letter leaves a mark",
+        "worker/picks.py",
+        " if mark_id not in known.marks]",
+        "]",
+        RESTORING + "test_a_flush_brings_back_candidates_marks_and_backlog[1]",
+    ),
+]
+
+
+def is_missed(guard):
+    with tempfile.TemporaryDirectory() as folder:
+        for part in ("pool_stream", "tests"):
+            shutil.copytree(ROOT / part, Path(folder, part))
+        shutil.copy(ROOT / "pyproject.toml", folder)
+        path = Path(folder, "pool_stream", guard.file)
+        path.write_text(path.read_text().replace(guard.text, guard.without))
+        command = [sys.executable, "-m", "pytest", "-xq", "--tb=line", f"tests/{guard.test}"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    failed = done.returncode == 1
+    cause = next((line for line in done.stdout.splitlines() if line.startswith(("E ", "FAILED"))), "")
+    print(f"{'fails without it' if failed else 'PASSES WITHOUT IT'}: {guard.name}\n    {cause[:160]}", flush=True)
+    return failed
+
+
+if __name__ == "__main__":
+    with ExitStack() as servers:
+        os.environ[KAFKA_VARIABLE] = servers.enter_context(shared_kafka())
+        os.environ[REDIS_VARIABLE] = servers.enter_context(shared_redis())
+        chosen = [guard for guard in GUARDS if any(word in guard.name for word in sys.argv[1:] or [""])]
+        sys.exit(0 if all([is_missed(guard) for guard in chosen]) else 1)  # noqa: C419 (no short cut: try them all)

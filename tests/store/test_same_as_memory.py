@@ -1,0 +1,172 @@
+"""One suite holds the Lua to the in-memory pool: whatever happens to both, they hold, send and drop the same."""
+
+import copy
+import random
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace as changed
+
+from pool_stream.demo.servers import LocalRedis
+from pool_stream.domain.pool import MemoryPool
+from pool_stream.domain.state import Item
+from pool_stream.store import codec, queries
+from pool_stream.store.jobs import run
+from pool_stream.store.link import Link
+from tests.support.pools import T0, RedisPool, dispatch, outcome, recall, rules, withdrawal
+
+IDS = [*map(str, range(60)), "a b", "{x}", "a:b", "\0", "é", "e\u0301", "😀", "007", "7" * 300]
+SCORES = [0, 1, 1, 1, 2, 3, -1, 0.1 + 0.2, 0.3, 1e300, -1e300, 5e-324, 2**53 + 2, 1 / 3]
+
+
+class Twins:
+    """A Redis pool, and an in-memory pool for each of its shards."""
+
+    def __init__(self, link, name, pool_rules):
+        self.redis, self.now = RedisPool(link, name, pool_rules), T0
+        self.memory = [MemoryPool(pool_rules) for _ in range(pool_rules.shards)]
+        self.set_rules(pool_rules)
+        self.drops, self.observations, self.sent, self.arrivals = [], [], [], 0
+        self.observed = ["0-0"] * pool_rules.shards
+
+    def set_rules(self, pool_rules):
+        self.rules = pool_rules
+        self.redis.set_rules(pool_rules)
+        for memory, shard in zip(self.memory, self.redis.stored.shards, strict=True):
+            memory.rules = replace(pool_rules, capacity=shard.capacity)
+
+    def shard_of(self, record):
+        return codec.shard_of(codec.fields_of([record.item_id])[0], len(self.memory))
+
+    def each(self, change, records=None):
+        for index, memory in enumerate(self.memory):
+            mine = [] if records is None else [[copy.deepcopy(r) for r in records if self.shard_of(r) == index]]
+            changes = getattr(memory, change)(*mine, *(() if change == "rescore" else (self.now,)))
+            self.drops += changes.drops
+            self.observations += changes.observations
+
+    def admit(self, chance):
+        recalls = [self.some_recall(chance) for _ in range(chance.choice([1, 3, 10, 60]))]
+        self.redis.admit(recalls, self.now)
+        for index, memory in enumerate(self.memory):
+            mine = [(at, r) for at, r in enumerate(recalls, self.arrivals + 1) if self.shard_of(r) == index]
+            self.drops += memory.admit([r for _, r in mine], self.now, [at for at, _ in mine]).drops
+        self.arrivals += len(recalls)
+
+    def some_recall(self, chance):
+        item_id, at = chance.choice(IDS), self.now - chance.choice([0, 0, 0, 1, 500, 6000, 12_000, 40_000])
+        if chance.random() < 0.08:
+            return withdrawal(item_id, at)
+        labels = {
+            "risk": chance.choice(SCORES),
+            "boost": chance.randrange(3),
+            "urgent": chance.random() < 0.1,
+            "x": [{}],
+        }
+        labels = {name: value for name, value in labels.items() if chance.random() < 0.7}
+        if chance.random() < 0.03:
+            labels["risk"] = "high"
+        return recall(
+            item_id, at=at, payload=chance.choice([b"", b"[]", b'{"n": 123456789012345678901234567890}']), **labels
+        )
+
+    def dispatch(self, chance):
+        lines = [dispatch(item, self.now, queue_id=chance.choice("ab")) for item in self.best()[: chance.randrange(12)]]
+        self.sent += lines
+        self.redis.settle(lines, self.now)
+        self.each("settle", lines)
+
+    def review(self, chance):
+        lines = chance.sample(self.sent, min(len(self.sent), 5))
+        outcomes = [
+            outcome(line.item_id, self.now, chance.choice([None, line.sent.dispatch_id]), chance.random() < 0.2)
+            for line in lines
+        ]
+        outcomes.append(outcome(chance.choice(IDS), self.now + 100))  # unknown, repeated or early
+        self.redis.record(outcomes, self.now)
+        self.each("record", outcomes)
+
+    def wait(self, chance):
+        self.now += chance.choice([1, 100, 2000, 6000, -300])
+
+    def time_out(self, chance):
+        self.redis.time_out(self.now)
+        self.each("time_out")
+
+    def sweep(self, chance):
+        self.redis.sweep(self.now)
+        self.each("sweep")
+
+    def reload(self, chance):
+        self.set_rules(replace(self.rules, capacity=chance.choice([3, 8, 40]), segment_size=chance.choice([2, 5, 100])))
+        self.redis.trim(self.now)
+        self.each("admit", [])
+
+    def rescore(self, chance):
+        self.set_rules(
+            replace(self.rules, scorer=rules(chance.choice(["-risk", "boost", "risk / (boost - 1)"])).scorer)
+        )
+        self.redis.rescore(self.now)
+        self.each("rescore")
+
+    def best(self):
+        peeks = [memory.peek(10**6, 10**6, self.now) for memory in self.memory]
+        return sorted((item for must, regular in peeks for item in must + regular), key=Item.rank)
+
+    def check(self):
+        def plain(item):  # outcomes and settlements use up arrival numbers in Redis, so only their order is alike
+            return changed(item, arrival=0)
+
+        assert list(map(plain, self.redis.top(now=self.now))) == list(map(plain, self.best()))
+        assert list(map(plain, self.redis.top(3, self.now))) == list(map(plain, self.best()[:3]))
+        known, survey = self.redis.look_up(IDS), self.redis.survey(self.now, self.observed)
+        held = sorted((item for memory in self.memory for item in memory.items.values()), key=Item.rank)
+        assert {item_id: plain(item) for item_id, item in known.items.items()} == {i.item_id: plain(i) for i in held}
+        assert {item_id: (mark.lifetime(), mark.sent) for item_id, mark in known.marks.items()} == {
+            item_id: (mark.lifetime(), mark.sent) for memory in self.memory for item_id, mark in memory.marks.items()
+        }
+        if held:
+            assert run(queries.rank(self.redis.stored, known.items[held[len(held) // 2].item_id])) == len(held) // 2 + 1
+        assert survey.size == len(held)
+        assert +Counter(survey.backlogs) == sum((memory.backlogs for memory in self.memory), Counter())
+        assert +survey.counts == sum((memory.counts for memory in self.memory), Counter())
+        assert Counter(self.redis.drops()) == Counter(self.drops)
+        assert sorted(map(repr, survey.observations)) == sorted(map(repr, self.observations))
+        self.drops, self.observations, self.observed = [], [], survey.observed
+
+
+STEPS = ["admit"] * 6 + ["dispatch", "dispatch", "review", "wait", "wait", "time_out", "sweep", "reload", "rescore"]
+
+
+def hold_alike(link, name, examples):
+    runs = iter(range(10**6))
+
+    @settings(max_examples=examples)
+    @given(
+        shards=st.sampled_from([1, 1, 3]),
+        segment_size=st.sampled_from([2, 4, 1000]),
+        capacity=st.sampled_from([3, 12, 50]),
+        on_reentry=st.sampled_from(["merge", "replace", "max"]),
+        steps=st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 2**16)), min_size=20, max_size=40),
+    )
+    def scenario(steps, **shape):
+        twins = Twins(link, f"{name}:{next(runs)}", rules(**shape))
+        for step, seed in steps:
+            getattr(twins, step)(random.Random(seed))
+            twins.check()
+
+    scenario()
+
+
+def test_redis_and_memory_behave_alike(link, name):
+    hold_alike(link, name, examples=100)
+
+
+@pytest.mark.parametrize("flavor", ["redis-7", "redis", "valkey"])
+def test_every_supported_server_behaves_alike(flavor):
+    with LocalRedis(flavor=flavor) as server, closing(Link(server.url)) as link:
+        hold_alike(link, "alike", examples=15)
