@@ -34,10 +34,6 @@ class Source:
     fields: Mapping[str, str] = field(default_factory=dict, hash=False)  # to a dotted path in the event
     statuses: Mapping[str, str] = field(default_factory=dict, hash=False)
 
-    @property
-    def plain(self) -> bool:
-        return not (self.constants or self.fields or self.statuses)
-
 
 class _WireRecall(Struct, gc=False):
     pool_id: Any = None

@@ -23,10 +23,11 @@ def reshaper(
     """Gives a function from an event to a standard record with these fields. Values are moved, never re-spelled."""
     has_labels = any(target.startswith(LABEL_PREFIX) for target in (*constants, *fields))
     unmapped = [name for name in names if name not in constants and name not in fields]
+    encoded = {target: Raw(msgspec.json.encode(constant)) for target, constant in constants.items()}
 
     def reshape(value: bytes | None) -> bytes:
         event = read_json(_members, value)
-        record = {name: event[name] for name in unmapped if name in event} | dict(constants)
+        record = {name: event[name] for name in unmapped if name in event} | encoded
         for target, path in fields.items():
             found = Raw(msgspec.json.encode(event)) if path == WHOLE_EVENT else _find(event, path)
             if found is not None:
@@ -57,7 +58,7 @@ def _open(raw: Raw) -> dict[str, Raw] | list[Raw] | None:
         return None
 
 
-def _gather_labels(record: dict[str, Any]) -> dict[str, Any]:
+def _gather_labels(record: dict[str, Raw]) -> dict[str, Any]:
     whole = _open(record.get("labels", _NULL))
     labels = whole if isinstance(whole, dict) else {}
     for target in [target for target in record if target.startswith(LABEL_PREFIX)]:

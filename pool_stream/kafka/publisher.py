@@ -1,5 +1,6 @@
 """Publishes records in order, in bounded memory, and knows how far Kafka has confirmed them."""
 
+import logging
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from pool_stream.kafka import clients
 PARTITION = 0  # order holds only within a partition, and it should hold from one file to the next too
 _TIMEOUT_PROPERTIES = {"message.timeout.ms", "delivery.timeout.ms"}
 _TIMEOUT_MS = 30_000
+# librdkafka prints a fatal error whatever its log level. We tell it once, in our own words.
+_SILENT = logging.Logger("librdkafka", logging.CRITICAL + 1)
 
 
 class Mark(NamedTuple):
@@ -31,6 +34,7 @@ class Publisher:
         self._error: KafkaError | None = None
         properties = {
             "enable.gapless.guarantee": True,  # after one failure nothing more is written
+            "logger": _SILENT,
             "queue.buffering.max.messages": 20_000,
             "queue.buffering.max.kbytes": 16_384,
             **({} if _TIMEOUT_PROPERTIES & config.kafka.keys() else {"message.timeout.ms": _TIMEOUT_MS}),

@@ -80,7 +80,7 @@ def test_a_record_that_kafka_rejects_stops_the_file_without_a_gap(
     rows = "item_id,payload\n1,x\n2,x\n3," + "x" * 5000 + "\n" + "4,x\n" * 50
     result = run(tmp_path, "send", "recalls", "-", "--pool", "v", "--json", stdin=rows)
     account, arrived = json.loads(result.stdout), [record["item_id"] for record in published()]
-    assert result.returncode == 1 and "too large" in result.stderr
+    assert result.returncode == 1 and "too large" in result.stderr and len(result.stderr.splitlines()) == 1
     assert (account["sent"], account["sent_through_line"], account["complete"]) == (2, 3, False)
     assert arrived[:2] == ["1", "2"] and len(arrived) <= 2 + account["in_doubt"]
 

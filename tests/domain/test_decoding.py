@@ -120,6 +120,11 @@ def test_a_mapping_moves_values_without_changing_them():
     assert json.loads(recall.payload) == event
 
 
+def test_constant_labels_and_mapped_ones_add_up():
+    read = recall_decoder(Source("hits", {"labels": {"a": 1}}, {"labels.b": "p"}))
+    assert [read(record(**more), NOW).labels for more in ({"p": 2}, {})] == [{"a": 1, "b": 2}, {"a": 1}]
+
+
 def test_a_mapped_id_that_is_absent_is_named_by_its_path():
     withdrawals = recall_decoder(Source("gone", {"pool_id": "v", "action": "withdraw"}, {"item_id": "video.id"}))
     assert withdrawals(b'{"video": {"id": 1}, "action": "delete"}', NOW).withdraw

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["pool_stream", "ruamel"]):
+with atheris.instrument_imports(include=["pool_stream"]):
     from tests.fuzz.targets import SEEDS, TARGETS, WORDS
 
 
