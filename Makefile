@@ -51,3 +51,7 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 .PHONY: mutations
 mutations: $(VENV)/.installed-dev ## Take each guard out, and see that its test fails.
 	$(BIN)/python -m tests.mutations $(ARGS)
+
+.PHONY: chaos
+chaos: $(VENV)/.installed-dev ## Inject FAULTS (30) by SEED (1) on STORE (single, standby, sentinel or cluster), then verify.
+	$(BIN)/python -m tests.chaos --seed $(or $(SEED),1) --faults $(or $(FAULTS),30) --store $(or $(STORE),single) $(ARGS)
