@@ -56,8 +56,12 @@ def run_campaign(folder, seed, store, episodes, rate, say=print):
             )
         totals = _judge(stage)
     return {
-        "seed": seed, "store": store, "faults": injected.total(), **totals,
-        "slowest_recovery_s": round(slowest_s, 1), "seconds": round(time.monotonic() - started),
+        "seed": seed,
+        "store": store,
+        "faults": injected.total(),
+        **totals,
+        "slowest_recovery_s": round(slowest_s, 1),
+        "seconds": round(time.monotonic() - started),
         "kinds": dict(sorted(injected.items())),
     }
 

@@ -1,0 +1,30 @@
+"""A short campaign for every test run. `make chaos` runs the long ones."""
+
+import pytest
+
+from tests.chaos.campaign import deal, run_campaign
+from tests.chaos.faults import FAULTS
+from tests.chaos.stores import STORES
+
+EPISODES = [
+    ["worker_killed_as_it_commits", "redis_rolled_back"],
+    ["worker_paused_in_a_transaction", "script_reply_lost", "commit_reply_lost"],
+    ["redis_wiped_under_an_open_transaction"],
+    ["rolling_restart", "redis_at_maxmemory"],
+]
+
+
+@pytest.mark.timeout(600)
+def test_the_promises_hold_through_a_short_campaign(tmp_path):
+    episodes = [[FAULTS[name] for name in episode] for episode in EPISODES]
+    totals = run_campaign(tmp_path, seed=1, store="single", episodes=episodes, rate=300)
+    assert totals["faults"] == 8
+    assert min(totals["dispatches"], totals["drops"], totals["dead_letters"], totals["outcomes"]) > 0
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_a_seed_deals_the_same_episodes_and_every_kind_of_fault(store):
+    kinds = {name for name, fault in FAULTS.items() if store in fault.stores}
+    episodes = list(deal(7, store, len(kinds)))
+    assert episodes == list(deal(7, store, len(kinds))) != list(deal(8, store, len(kinds)))
+    assert sorted(fault.name for episode in episodes for fault in episode) == sorted(kinds)
