@@ -129,12 +129,7 @@ class Cluster:
             return {}
         with self._asking("look up offsets"):
             self._lookups.poll(0)  # or its error events would pile up
-            found = ask(
-                [TopicPartition(topic, partition, query) for topic, partition in by_partition], timeout=TIMEOUT_S
-            )
-            for partition in found:
-                if partition.error:
-                    raise KafkaException(partition.error)
+            found = _patiently(ask, [TopicPartition(topic, partition, query) for topic, partition in by_partition])
         return {by_partition[partition.topic, partition.partition]: partition.offset for partition in found}
 
     def _layout(self, topics: dict[str, Topic]) -> Layout:
@@ -179,6 +174,21 @@ class Cluster:
             raise clients.trouble(self.config, doing, cause) from None
         self._admin.poll(0)
         self._last_error = None
+
+
+def _patiently(ask: Callable[..., list[TopicPartition]], partitions: list[TopicPartition]) -> list[TopicPartition]:
+    """A partition that is new, or whose broker has just started, is denied for a moment."""
+    deadline = time.monotonic() + TIMEOUT_S
+    while True:
+        try:
+            found = ask(partitions, timeout=TIMEOUT_S)
+            if error := next((partition.error for partition in found if partition.error), None):
+                raise KafkaException(error)
+            return found
+        except KafkaException:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
 
 
 def _result(future: "Future[Any]", *tolerated: int) -> Any:
