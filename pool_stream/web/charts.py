@@ -1,18 +1,19 @@
 """A pool's charts, as bare SVG. The page's stylesheet colours them, and the page writes their legends."""
 
 from collections.abc import Callable, Mapping
+from math import ceil, floor, log10
 from typing import NamedTuple
 from xml.etree.ElementTree import tostring
 
 import pygal
 from pygal.etree import etree
 
-from pool_stream.web.board import Point, Timeline
+from pool_stream.web.board import SPAN_S, Point, Timeline
 
 Line = list[tuple[float, float | None]]
 
 _RATE_WINDOW_S = 10  # rounds and reads do not keep in step, so a shorter one would zigzag
-_SPANS_S = (60, 120, 300, 600, 900)
+_TICKS_S = {60: 15, 120: 30, 180: 60, 240: 60, 300: 60, 480: 120, 600: 120, SPAN_S: 180}  # by the span shown
 _MAX_PLOTTED = 1e15  # the axis of a wilder score could not be computed
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 
@@ -69,8 +70,8 @@ def _chart(title: str, lines: Mapping[str, Line]) -> Chart:
     values = [value for line in plotted for _, value in line if value is not None]
     if len(values) <= len(lines):
         return Chart(title, latest, None)
-    span = next((span for span in _SPANS_S if -plotted[0][0][0] <= span), _SPANS_S[-1])
-    lowest, highest = min(0, *values), max(0, *values)
+    span = next((span for span in _TICKS_S if -plotted[0][0][0] <= span), SPAN_S)
+    ticks = _round_ticks(min(0, *values), max(0, *values))
     chart = pygal.XY(
         width=440,
         height=180,
@@ -82,18 +83,28 @@ def _chart(title: str, lines: Mapping[str, Line]) -> Chart:
         show_legend=False,
         allow_interruptions=True,
         xrange=(-span, 0),
-        range=(1.08 * lowest, 1.08 * highest if highest > lowest else 1),
-        min_scale=2,
-        max_scale=5,
+        range=(ticks[0], ticks[-1]),
+        y_labels=ticks,
         value_formatter=_tick,
-        x_labels=[{"value": -at, "label": _ago(at)} for at in range(0, span + 1, span // (4 if span < 300 else 5))],
+        x_labels=[{"value": -at, "label": _ago(at)} for at in range(0, span + 1, _TICKS_S[span])],
         truncate_label=-1,
     )
     for line in plotted:
         chart.add("", [(at, value) for at, value in line if at >= -span])
     root = chart.render_tree()
-    root[:] = root.findall("g")  # without its styles and scripts
+    root[:] = root.findall("g")  # without its styles and scripts, which the page's policy forbids
+    for element in root.iter():
+        element.attrib.pop("style", None)
     return Chart(title, latest, tostring(root, encoding="unicode"))
+
+
+def _round_ticks(lowest: float, highest: float) -> list[float]:
+    """Unlike pygal's own, they reach past the data, so a full pool or a cap can be read off."""
+    if lowest == highest:
+        return [0, 1]
+    least = (highest - lowest) / 4
+    step = next(step for factor in (1, 2, 5, 10) if (step := factor * 10.0 ** floor(log10(least))) >= least)
+    return [count * step for count in range(floor(lowest / step), ceil(highest / step) + 1)]
 
 
 def _bounded(value: float | None) -> float | None:

@@ -1,0 +1,151 @@
+# Each alert has an entry in docs/runbook.md, and a case in alerts_test.yml.
+groups:
+  - name: pool-stream
+    rules:
+      - alert: PoolStreamDown
+        expr: absent(pool_stream_worker_info)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No worker is being scraped."
+          runbook: docs/runbook.md#poolstreamdown
+
+      - alert: PoolStreamWorkerNotReady
+        expr: pool_stream_worker_ready == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Worker {{ $labels.instance }} can't work."
+          runbook: docs/runbook.md#poolstreamworkernotready
+
+      - alert: PoolStreamPoolUnowned
+        expr: group by (job, pool) (pool_stream_recalls_total) unless on (job, pool) pool_stream_pool_state
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No worker owns pool {{ $labels.pool }}."
+          runbook: docs/runbook.md#poolstreampoolunowned
+
+      - alert: PoolStreamPoolStopped
+        expr: group by (job, pool) (pool_stream_pool_state{state!~"running|paused"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} is not running."
+          runbook: docs/runbook.md#poolstreampoolstopped
+
+      - alert: PoolStreamRecordsLost
+        expr: |
+          group by (job) (
+            pool_stream_pool_problems > 0
+            or max_over_time(pool_stream_worker_troubles{about=~"retention|truncation|journal"}[1h])
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "Kafka lost records that were needed, or the journal holds a stranger's."
+          runbook: docs/runbook.md#poolstreamrecordslost
+
+      - alert: PoolStreamRedisTrouble
+        expr: group by (job) (pool_stream_worker_troubles{about="redis"})
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "A Redis is down, full or refusing."
+          runbook: docs/runbook.md#poolstreamredistrouble
+
+      - alert: PoolStreamTransactionsFailing
+        expr: |
+          sum by (job) (rate(pool_stream_transactions_total{result!="committed"}[5m]))
+          > 0.2 * sum by (job) (rate(pool_stream_transactions_total[5m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a fifth of the transactions fail."
+          runbook: docs/runbook.md#poolstreamtransactionsfailing
+
+      - alert: PoolStreamIntakeLagging
+        expr: |
+          sum by (job, topic) (pool_stream_consumer_lag_offsets)
+          > on (job) group_left () 1000 + 60 * sum by (job) (rate(pool_stream_recalls_total[5m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a minute's records wait in {{ $labels.topic }}."
+          runbook: docs/runbook.md#poolstreamintakelagging
+
+      - alert: PoolStreamQueueSilent
+        expr: |
+          group by (job, pool, queue) (pool_stream_queue_backlog > 0 or pool_stream_queue_limited_by{limit="stalled"})
+          unless on (job, pool, queue) pool_stream_queue_last_outcome_age_seconds < 300
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Queue {{ $labels.queue }} of pool {{ $labels.pool }} has work and reports no outcomes."
+          runbook: docs/runbook.md#poolstreamqueuesilent
+
+      - alert: PoolStreamOutcomesUnmatched
+        expr: |
+          sum by (job, pool) (rate(pool_stream_outcomes_total{result="unmatched"}[10m]))
+          - sum by (job, pool) (rate(pool_stream_outcomes_total{result="early"}[10m]))
+          > 0.25 * sum by (job, pool) (rate(pool_stream_outcomes_total[10m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Outcomes for pool {{ $labels.pool }} match no dispatch."
+          runbook: docs/runbook.md#poolstreamoutcomesunmatched
+
+      - alert: PoolStreamReviewsTimingOut
+        expr: |
+          sum by (job, pool) (increase(pool_stream_review_timeouts_total[1h]))
+          > 5 + 0.1 * sum by (job, pool) (increase(pool_stream_dispatches_total[1h]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Many dispatches of pool {{ $labels.pool }} get no outcome."
+          runbook: docs/runbook.md#poolstreamreviewstimingout
+
+      - alert: PoolStreamMustReviewWaiting
+        expr: max by (job, pool) (pool_stream_pool_head_age_seconds{kind="must_review"}) > 300
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Must-review items of pool {{ $labels.pool }} are waiting."
+          runbook: docs/runbook.md#poolstreammustreviewwaiting
+
+      - alert: PoolStreamRecallFlood
+        expr: |
+          sum by (job, pool) (rate(pool_stream_recalls_total[5m]))
+          > 1 + 5 * sum by (job, pool) (rate(pool_stream_recalls_total[1h] offset 1h))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} gets five times its usual recalls."
+          runbook: docs/runbook.md#poolstreamrecallflood
+
+      - alert: PoolStreamNoRecalls
+        expr: |
+          sum by (job, pool) (rate(pool_stream_recalls_total[15m])) == 0
+          and sum by (job, pool) (increase(pool_stream_recalls_total[6h])) > 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} no longer gets recalls."
+          runbook: docs/runbook.md#poolstreamnorecalls
+
+      - alert: PoolStreamDeadLetters
+        expr: sum by (job, code) (rate(pool_stream_dead_letters_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Records keep being refused as {{ $labels.code }}."
+          runbook: docs/runbook.md#poolstreamdeadletters
+
+      - alert: PoolStreamRulesNotApplied
+        expr: |
+          group by (job) (pool_stream_worker_troubles{about=~"reload|restart"})
+          or group by (job) (count by (job) (group by (job, rules_version) (pool_stream_worker_info)) > 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The workers do not all follow the configuration file."
+          runbook: docs/runbook.md#poolstreamrulesnotapplied

@@ -1,0 +1,250 @@
+# promtool test rules alerts_test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: the last worker goes
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_worker_info{job="j"}', values: 1x10 stale}
+    alert_rule_test:
+      - {alertname: PoolStreamDown, eval_time: 12m, exp_alerts: []}
+      - alertname: PoolStreamDown
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "No worker is being scraped."
+              runbook: docs/runbook.md#poolstreamdown
+
+  - name: a blip is let pass
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_worker_ready{job="j", instance="a"}', values: 1 0 1 0x10}
+      - {series: 'pool_stream_worker_ready{job="j", instance="b"}', values: 1x13}
+    alert_rule_test:
+      - {alertname: PoolStreamWorkerNotReady, eval_time: 2m, exp_alerts: []}
+      - alertname: PoolStreamWorkerNotReady
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: j, instance: a, severity: warning}
+            exp_annotations:
+              summary: "Worker a can't work."
+              runbook: docs/runbook.md#poolstreamworkernotready
+
+  - name: a handover is let pass
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_recalls_total{job="j", pool="video"}', values: 0x20}
+      - {series: 'pool_stream_pool_state{job="j", pool="video", instance="a"}', values: 1x3 stale}
+      - {series: 'pool_stream_pool_state{job="j", pool="video", instance="b"}', values: _x5 1x4 stale}
+    alert_rule_test:
+      - {alertname: PoolStreamPoolUnowned, eval_time: 8m, exp_alerts: []}
+      - alertname: PoolStreamPoolUnowned
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {job: j, pool: video, severity: critical}
+            exp_annotations:
+              summary: "No worker owns pool video."
+              runbook: docs/runbook.md#poolstreampoolunowned
+
+  - name: a change of the reason does not start the wait again, and a pause is no fault
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_pool_state{job="j", pool="video", state="unavailable"}', values: 1x2 stale}
+      - {series: 'pool_stream_pool_state{job="j", pool="video", state="restoring"}', values: _x3 1x10}
+      - {series: 'pool_stream_pool_state{job="j", pool="audio", state="paused"}', values: 1x13}
+    alert_rule_test:
+      - {alertname: PoolStreamPoolStopped, eval_time: 4m, exp_alerts: []}
+      - alertname: PoolStreamPoolStopped
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: j, pool: video, severity: critical}
+            exp_annotations:
+              summary: "Pool video is not running."
+              runbook: docs/runbook.md#poolstreampoolstopped
+
+  - name: a passing trouble is remembered
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_pool_problems{job="j", pool="video"}', values: 0x30}
+      - {series: 'pool_stream_worker_troubles{job="j", about="retention"}', values: _x5 1 stale}
+      - {series: 'pool_stream_worker_troubles{job="j", about="kafka"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PoolStreamRecordsLost, eval_time: 4m, exp_alerts: []}
+      - alertname: PoolStreamRecordsLost
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: j, severity: critical}
+            exp_annotations:
+              summary: "Kafka lost records that were needed, or the journal holds a stranger's."
+              runbook: docs/runbook.md#poolstreamrecordslost
+
+  - name: one alert for all workers
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_worker_troubles{job="j", about="redis", instance="a"}', values: 1x5}
+      - {series: 'pool_stream_worker_troubles{job="j", about="redis", instance="b"}', values: 1x5}
+    alert_rule_test:
+      - {alertname: PoolStreamRedisTrouble, eval_time: 1m, exp_alerts: []}
+      - alertname: PoolStreamRedisTrouble
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: j, severity: warning}
+            exp_annotations:
+              summary: "A Redis is down, full or refusing."
+              runbook: docs/runbook.md#poolstreamredistrouble
+
+  - name: a rebalance's few are let pass
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_transactions_total{job="j", result="committed"}', values: 0+60x30}
+      - {series: 'pool_stream_transactions_total{job="j", result="aborted"}', values: 0+1x10 70+60x19}
+    alert_rule_test:
+      - {alertname: PoolStreamTransactionsFailing, eval_time: 10m, exp_alerts: []}
+      - alertname: PoolStreamTransactionsFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {job: j, severity: warning}
+            exp_annotations:
+              summary: "Over a fifth of the transactions fail."
+              runbook: docs/runbook.md#poolstreamtransactionsfailing
+
+  - name: the same lag is harmless while intake is fast
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_consumer_lag_offsets{job="j", topic="recalls", partition="0"}', values: 50000x30}
+      - {series: 'pool_stream_recalls_total{job="j", pool="video"}', values: 0+600000x10 6000000x19}
+    alert_rule_test:
+      - {alertname: PoolStreamIntakeLagging, eval_time: 10m, exp_alerts: []}
+      - alertname: PoolStreamIntakeLagging
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {job: j, topic: recalls, severity: warning}
+            exp_annotations:
+              summary: "Over a minute's records wait in recalls."
+              runbook: docs/runbook.md#poolstreamintakelagging
+
+  - name: neither a busy queue nor one without work is silent
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_queue_backlog{job="j", pool="video", queue="a"}', values: 10x30}
+      - {series: 'pool_stream_queue_last_outcome_age_seconds{job="j", pool="video", queue="a"}', values: 0+60x30}
+      - {series: 'pool_stream_queue_backlog{job="j", pool="video", queue="busy"}', values: 10x30}
+      - {series: 'pool_stream_queue_last_outcome_age_seconds{job="j", pool="video", queue="busy"}', values: 5x30}
+      - {series: 'pool_stream_queue_backlog{job="j", pool="video", queue="empty"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: PoolStreamQueueSilent, eval_time: 19m, exp_alerts: []}
+      - alertname: PoolStreamQueueSilent
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {job: j, pool: video, queue: a, severity: warning}
+            exp_annotations:
+              summary: "Queue a of pool video has work and reports no outcomes."
+              runbook: docs/runbook.md#poolstreamqueuesilent
+
+  - name: those that were only early are let pass
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_outcomes_total{job="j", pool="video", result="unmatched"}', values: 0+60x50}
+      - {series: 'pool_stream_outcomes_total{job="j", pool="video", result="early"}', values: 0+60x20 1200x29}
+      - {series: 'pool_stream_outcomes_total{job="j", pool="video", result="reviewed"}', values: 0+60x20 1200x29}
+    alert_rule_test:
+      - {alertname: PoolStreamOutcomesUnmatched, eval_time: 20m, exp_alerts: []}
+      - alertname: PoolStreamOutcomesUnmatched
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {job: j, pool: video, severity: warning}
+            exp_annotations:
+              summary: "Outcomes for pool video match no dispatch."
+              runbook: docs/runbook.md#poolstreamoutcomesunmatched
+
+  - name: a few lost outcomes are let pass
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_dispatches_total{job="j", pool="video"}', values: 0+100x90}
+      - {series: 'pool_stream_review_timeouts_total{job="j", pool="video"}', values: 0+1x30 80+50x59}
+    alert_rule_test:
+      - {alertname: PoolStreamReviewsTimingOut, eval_time: 30m, exp_alerts: []}
+      - alertname: PoolStreamReviewsTimingOut
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {job: j, pool: video, severity: warning}
+            exp_annotations:
+              summary: "Many dispatches of pool video get no outcome."
+              runbook: docs/runbook.md#poolstreamreviewstimingout
+
+  - name: regular items may wait
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_pool_head_age_seconds{job="j", pool="video", kind="must_review"}', values: 0+60x20}
+      - {series: 'pool_stream_pool_head_age_seconds{job="j", pool="video", kind="regular"}', values: 9000x20}
+    alert_rule_test:
+      - {alertname: PoolStreamMustReviewWaiting, eval_time: 9m, exp_alerts: []}
+      - alertname: PoolStreamMustReviewWaiting
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: j, pool: video, severity: critical}
+            exp_annotations:
+              summary: "Must-review items of pool video are waiting."
+              runbook: docs/runbook.md#poolstreammustreviewwaiting
+
+  - name: tenfold traffic, and none for a pool without a past
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_recalls_total{job="j", pool="video"}', values: 0+600x130 84000+6000x20}
+      - {series: 'pool_stream_recalls_total{job="j", pool="new"}', values: _x120 0+6000x30}
+    alert_rule_test:
+      - {alertname: PoolStreamRecallFlood, eval_time: 130m, exp_alerts: []}
+      - alertname: PoolStreamRecallFlood
+        eval_time: 145m
+        exp_alerts:
+          - exp_labels: {job: j, pool: video, severity: warning}
+            exp_annotations:
+              summary: "Pool video gets five times its usual recalls."
+              runbook: docs/runbook.md#poolstreamrecallflood
+
+  - name: a pool that never had many is let be
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_recalls_total{job="j", pool="video"}', values: 0+600x30 18000x30}
+      - {series: 'pool_stream_recalls_total{job="j", pool="rare"}', values: 0 3x60}
+    alert_rule_test:
+      - {alertname: PoolStreamNoRecalls, eval_time: 40m, exp_alerts: []}
+      - alertname: PoolStreamNoRecalls
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {job: j, pool: video, severity: warning}
+            exp_annotations:
+              summary: "Pool video no longer gets recalls."
+              runbook: docs/runbook.md#poolstreamnorecalls
+
+  - name: a single one is let pass
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_dead_letters_total{job="j", code="wrong_type"}', values: 0+2x20}
+      - {series: 'pool_stream_dead_letters_total{job="j", code="bad_json"}', values: 0x10 1x9}
+    alert_rule_test:
+      - {alertname: PoolStreamDeadLetters, eval_time: 9m, exp_alerts: []}
+      - alertname: PoolStreamDeadLetters
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {job: j, code: wrong_type, severity: warning}
+            exp_annotations:
+              summary: "Records keep being refused as wrong_type."
+              runbook: docs/runbook.md#poolstreamdeadletters
+
+  - name: one worker keeps the old rules
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_worker_info{job="j", instance="a", rules_version="old"}', values: 1x20}
+      - {series: 'pool_stream_worker_info{job="j", instance="b", rules_version="old"}', values: 1x5 stale}
+      - {series: 'pool_stream_worker_info{job="j", instance="b", rules_version="new"}', values: _x6 1x14}
+    alert_rule_test:
+      - {alertname: PoolStreamRulesNotApplied, eval_time: 9m, exp_alerts: []}
+      - alertname: PoolStreamRulesNotApplied
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: j, severity: warning}
+            exp_annotations:
+              summary: "The workers do not all follow the configuration file."
+              runbook: docs/runbook.md#poolstreamrulesnotapplied

@@ -1,0 +1,82 @@
+"""The status page of a real worker, in a real browser."""
+
+import json
+
+import pytest
+
+from tests.support.deployment import pool, recall
+from tests.support.http import Served, fetch
+from tests.support.waiting import wait_for
+
+MARKUP = '<img src=x onerror="document.title=1"></td><b>&amp;{{7*7}}'
+POOL, QUEUE, ITEM = f"p/?#é {MARKUP}", f"q{MARKUP}", f"</code><script>document.title=1</script>{MARKUP}"
+
+
+def texts(browser, selector):
+    """In one step, since the page replaces itself."""
+    script = "return [...document.querySelectorAll(arguments[0])].filter(e => !e.hidden).map(e => e.textContent.trim())"
+    return browser.execute_script(script, selector)
+
+
+@pytest.fixture
+def worker(deployment, browser):
+    queues = {QUEUE: {"topic": f"{deployment.name}.odd"}}
+    odd = pool(paused=True, capacity=3, queues=queues, labels={"risk": 0, MARKUP: ""})
+    served = Served(deployment.configure({"video": pool(), POOL: odd})).wait_until_ready()
+    browser.get_log("browser")
+    yield served
+    browser.get("about:blank")
+
+
+def test_the_page_follows_the_pool_and_users_text_stays_text(deployment, worker, browser):
+    browser.get(worker.url)
+    browser.execute_script("document.querySelectorAll('nav a')[1].click()")
+    wait_for(lambda: texts(browser, "#pool") == [POOL], "the other pool's page")
+    browser.execute_script("window.sameDocument = true")
+    hidden = {"labels": {MARKUP: "a-private-label"}, "payload": "a-private-payload"}
+    deployment.send(recall(item, risk, POOL, **hidden) for risk, item in enumerate(["low", "a\x1b\u202e", "b", ITEM]))
+
+    wait_for(lambda: texts(browser, "#top code") == [ITEM, "b", r"a\x1b\u202e"], "the top items")
+    assert [texts(browser, f"#{count}") for count in ("held", "recalled", "evicted")] == [["3"], ["4"], ["1"]]
+    assert texts(browser, "#queues td.id") == [QUEUE]
+    assert texts(browser, "h2 .badge") == ["paused"]
+    lines = "return [...document.querySelectorAll('figure')].filter(f => f.querySelector('.series path')).length"
+    wait_for(lambda: browser.execute_script(lines) == 6, "a line in every chart")
+    assert browser.execute_script("return window.sameDocument")
+    assert browser.title == f"{POOL} · {deployment.name}"
+    assert texts(browser, "img, main script") == []
+    assert "a-private" not in browser.page_source
+    loaded = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
+    assert {url[: len(worker.url)] for url in loaded} == {worker.url}
+    assert browser.get_log("browser") == []
+
+    looks = set()
+    for scheme in ("light", "dark"):
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+        looks.add(browser.execute_script("return getComputedStyle(document.querySelector('.series path')).stroke"))
+    assert len(looks - {"none"}) == 2
+
+
+def test_the_page_tells_of_a_refused_reload_and_of_its_workers_death(deployment, worker, browser):
+    browser.get(worker.url)
+    deployment.path.write_text(deployment.path.read_text().replace('"score"', '"<i>scor"'))
+    (trouble,) = wait_for(lambda: texts(browser, "#troubles p"), "the trouble")
+    assert "The old rules stay in force" in trouble
+    assert "<i>scor" in trouble
+    assert texts(browser, "#stale") == []
+    worker.process.kill()
+    assert "These figures are old" in wait_for(lambda: texts(browser, "#stale"), "the notice")[0]
+
+
+def test_other_requests_get_plain_answers(deployment):
+    worker = Served(deployment.configure({"video": pool()})).wait_until_ready()
+    for path in ("?pool=vidoe", "api/status?pool=vidoe"):
+        assert worker.get(path) == (404, "No pool is called 'vidoe'; did you mean 'video'?\n")
+    assert worker.get("?pool=%ff%00")[0] == 404
+    assert worker.get("static/status.html")[0] == 404
+    assert fetch(worker.url, "POST") == (405, "Everything here is read-only. Use GET.\n")
+    assert fetch(worker.url + "healthz", "HEAD") == (200, "")
+    assert "top" not in worker.status()["pools"]["video"]
+    assert json.loads(worker.get("api/status?pool=video")[1])["pools"]["video"]["top"] == []
+    assert all(json.loads(line) for line in worker.process.log.splitlines())
