@@ -5,6 +5,7 @@ Sleeps here are how long a fault lasts. Faults that take different parts of the 
 
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable
 from contextlib import contextmanager
@@ -60,7 +61,7 @@ def fault(*parts, stores=tuple(STORES)):
 
 def signal_at(stage, worker_id, api_key, number):
     """Signals a worker as it makes a request of a transaction. The broker gets the request, and the worker no reply."""
-    worker, is_request = stage.crew.running[worker_id], kafka_request(api_key)
+    worker, is_request, sprung = stage.crew.running[worker_id], kafka_request(api_key), threading.Event()
 
     def springs(chunk):
         if not (is_request(chunk) and f".{worker_id}".encode() in chunk):
@@ -68,9 +69,29 @@ def signal_at(stage, worker_id, api_key, number):
         if number == signal.SIGKILL:
             del stage.crew.running[worker_id]
         worker.signal(number)
+        sprung.set()
         return True
 
-    stage.wait_for(stage.kafka.proxy.swallow_reply(springs).is_set, f"request {api_key} of {worker_id}")
+    stage.kafka.proxy.swallow_reply(springs)
+    stage.wait_for(sprung.is_set, f"request {api_key} of {worker_id}")
+
+
+def lose_a_reply(stage, proxy, is_request):
+    """Another fault may cut the connection before the reply comes, and then the trap is set again."""
+    met = threading.Event()
+
+    def springs(chunk):
+        if is_met := is_request(chunk):
+            met.set()
+        return is_met
+
+    for _ in range(5):
+        met.clear()
+        lost = proxy.swallow_reply(springs)
+        stage.wait_for(met.is_set, "the request whose reply is to be lost")
+        if lost.wait(5):
+            return
+    raise AssertionError("no reply came that could be lost")
 
 
 def replace(stage, random, worker_id):
@@ -155,7 +176,7 @@ def broker_killed(stage, random):
 
 @fault(KAFKA)
 def commit_reply_lost(stage, random):
-    stage.wait_for(stage.kafka.proxy.swallow_reply(is_end_txn).is_set, "a commit")
+    lose_a_reply(stage, stage.kafka.proxy, is_end_txn)
 
 
 @fault(KAFKA)
@@ -177,7 +198,7 @@ def partition_added_and_rules_changed(stage, random):
 @fault(STORE, stores=ONE_NODE)
 def script_reply_lost(stage, random):
     sha = random.choice([scripts.WRITE_RECALLS, scripts.WRITE, scripts.ACKNOWLEDGE]).sha.encode()
-    stage.wait_for(stage.store.proxy.swallow_reply(lambda chunk: sha in chunk).is_set, "a script that writes")
+    lose_a_reply(stage, stage.store.proxy, lambda chunk: sha in chunk)
 
 
 @fault(STORE)
