@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from pool_stream.simulation.request import Request
     from pool_stream.simulation.study import Study
 
-_SCENARIOS = "steady, hot-event, lull, shifts, night, forum, vendor-down, lost-outcomes, batched-outcomes"
-_POLICIES = "fifo, view-tiers, fixed, uplift-1.00, uplift-1.05, adaptive, clairvoyant"
+SCENARIOS = "steady, hot-event, lull, shifts, night, forum, vendor-down, lost-outcomes, batched-outcomes"
+BASELINES = "fifo, view-tiers, fixed, uplift-1.00, uplift-1.05, adaptive, clairvoyant"
 
 
 def _option(name: str, metavar: str, text: str, **limits: Any) -> Any:
@@ -28,7 +28,7 @@ def _option(name: str, metavar: str, text: str, **limits: Any) -> Any:
 def command(
     config: ConfigOption = DEFAULT_CONFIG,
     scenario: Annotated[
-        str | None, _option("--scenario", "NAME|FILE", f"Made-up traffic and reviewers: {_SCENARIOS}, or a YAML file.")
+        str | None, _option("--scenario", "NAME|FILE", f"Made-up traffic and reviewers: {SCENARIOS}, or a YAML file.")
     ] = None,
     trace: Annotated[Path | None, _option("--trace", "FILE", "Recalls from a CSV or JSON Lines file.")] = None,
     start: Annotated[str | None, _option("--from", "POSITION", "Recalls from the real topics, from here on.")] = None,
@@ -36,7 +36,7 @@ def command(
     against: Annotated[Path | None, _option("--against", "FILE", "Another configuration to compare with.")] = None,
     policy: Annotated[
         list[str] | None,
-        _option("--policy", "NAME", f"A baseline: {_POLICIES}, all or none. May be repeated. [default: all]"),
+        _option("--policy", "NAME", f"A baseline: {BASELINES}, all or none. May be repeated. [default: all]"),
     ] = None,
     pool: Annotated[str | None, _option("--pool", "ID", "The pool to simulate. [default: the first]")] = None,
     truth: Annotated[str | None, _option("--truth", "LABEL", "The label that is true of violating items.")] = None,

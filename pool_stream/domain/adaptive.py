@@ -8,7 +8,7 @@ The policy keeps a *lead* of items past the frontier, enough for the lag without
   reviewers back, and is kept if supply is.
 - While the lag is too long, the lead shrinks as fast as the queue can drain.
 
-The constants were chosen with `benchmarks/pacing.py`.
+`benchmarks/pacing.py` shows what a change to the constants does.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from msgspec import Struct, field
 
 from pool_stream.domain.frontier import Frontier
 from pool_stream.domain.rules import PacingRules
+from pool_stream.domain.throughput import ENOUGH_OUTCOMES
 
 MIN_LEAD = 3  # one or two lost outcomes must not hide the frontier
 MAX_GROWTH = 2  # items added to the lead for each one that is opened without waiting
@@ -24,8 +25,12 @@ GROWTH_FADE = 4  # signs of a queue slow growth down this many times faster than
 NO_WAIT = 1 / 3  # of target_wait: a shorter wait counts as none
 FASTEST_MARGIN = 1.2
 SPREAD_SHARE = 0.35
+LEAST_WAIT = 0.4  # of the spread
 SPREAD_MEMORY = 100  # outcomes
 BREAK_AIMS = 4  # a gap between dispatches of this many aims is a break in the work
+LATE = 1.3  # aims
+PROOF_ITEMS = 12  # late in a row
+RATE_FALL = 2.5  # from the best throughput seen
 MAX_SAMPLES = 500  # looked at, of the outcomes that arrive together
 
 
@@ -54,37 +59,40 @@ class Handling(Struct, array_like=True):
         return FASTEST_MARGIN * (self.fastest_ms or 0) + SPREAD_SHARE * max(0.0, self.spread_ms)
 
 
-class Collapse(Struct, array_like=True):
+class Slowdown(Struct, array_like=True):
     """Tells slower reviews from a queue. Both lengthen the lag, but only a queue goes away when less is sent."""
 
-    was_busy: bool = False  # a team that has always been small has simply a long queue at `min_backlog`
-    since: int = 0
-    late: int = 0
-    fastest_ms: int = 0
+    best_rate: float = 0.0
+    late_since: int = 0
+    first_lag_ms: int = 0
+    opened: int = 0  # since then
+    still_late: int = 0  # of those, the items that were sent when the lead had been cut...
+    fastest_ms: int = 0  # ...and their shortest lag
 
-    def watch(self, lead: float, steady_lead: float, floor: int, now: int) -> None:
-        self.was_busy = self.was_busy or steady_lead > 2 * floor
-        self.since = (self.since or now) if self.was_busy and lead <= floor else 0
-
-    def is_proven_by(self, lag_ms: int, aim_ms: float, dispatched_at: int, opened: int, floor: int) -> bool:
-        if lag_ms <= aim_ms or not 0 < self.since <= dispatched_at:
-            self.late = 0
+    def is_proven_by(self, dispatched_at: int, lag_ms: int, opened: int, aim_ms: float, pacing: PacingRules) -> bool:
+        if lag_ms <= LATE * aim_ms:
+            self.first_lag_ms = 0
             return False
-        self.fastest_ms = min(lag_ms, self.fastest_ms) if self.late else lag_ms
-        self.late += opened
-        return self.late > 2 * floor  # more than can have sat through one closure
+        ended_at = dispatched_at + lag_ms
+        if lag_ms > 2 * self.first_lag_ms:  # the first late item, or something new, such as a closure
+            self.late_since, self.first_lag_ms, self.opened, self.still_late = ended_at, lag_ms, 0, 0
+        self.opened += opened
+        if dispatched_at > self.late_since + pacing.window_ms:
+            self.fastest_ms = min(lag_ms, self.fastest_ms) if self.still_late else lag_ms
+            self.still_late += opened
+        # A team that has always been this slow is late for another reason: `min_backlog` is a long queue for it.
+        has_fallen = RATE_FALL * self.opened < self.best_rate * (ended_at - self.late_since) / 1000
+        return has_fallen and self.still_late >= PROOF_ITEMS
 
 
 class Adaptive(Struct, array_like=True):
     frontier: Frontier = field(default_factory=Frontier)
     handling: Handling = field(default_factory=Handling)
-    collapse: Collapse = field(default_factory=Collapse)
+    slowdown: Slowdown = field(default_factory=Slowdown)
     lead: float = MIN_LEAD
     growth: float = MAX_GROWTH
 
-    def reviewed(
-        self, dispatched_ats: Sequence[int], ended_ats: Sequence[int], min_backlog: int, pacing: PacingRules
-    ) -> None:
+    def reviewed(self, dispatched_ats: Sequence[int], ended_ats: Sequence[int], pacing: PacingRules) -> None:
         frontier, handling = self.frontier, self.handling
         # A lead that supply did not fill has not been put to the test.
         ceiling = max(self.lead, (1 + MAX_GROWTH) * frontier.unopened)
@@ -96,25 +104,31 @@ class Adaptive(Struct, array_like=True):
             opened = frontier.reach(dispatched_at, step)
             if not opened:
                 continue
-            if lag_ms <= handling.bare_lag_ms() + NO_WAIT * pacing.target_wait_ms:
+            if lag_ms <= handling.bare_lag_ms() + NO_WAIT * self._wait_ms(pacing):
                 self.growth = min(self.growth + opened / self.lead, MAX_GROWTH)
                 self.lead = min(max(self.lead, frontier.unopened) + self.growth * opened, ceiling)
             elif is_new_round:  # the stragglers of one round are no sign of a queue
                 self.growth = max(self.growth - GROWTH_FADE * opened / self.lead, 0)
             if lag_ms > self._aim_ms(pacing):
                 self.lead = max(self.lead - opened, MIN_LEAD)
-            if self.collapse.is_proven_by(lag_ms, aim_ms, dispatched_at, opened, max(min_backlog, MIN_LEAD)):
-                handling.fastest_ms, self.collapse = self.collapse.fastest_ms, Collapse()
+            if self.slowdown.is_proven_by(dispatched_at, lag_ms, opened, aim_ms, pacing):
+                handling.fastest_ms, self.slowdown = self.slowdown.fastest_ms, Slowdown()
 
-    def wanted(
-        self, now: int, backlog: int, rate: float, unreported_ms: int, min_backlog: int, pacing: PacingRules
-    ) -> int:
+    def wanted(self, backlog: int, rate: float, unreported_ms: int, pacing: PacingRules) -> int:
         """How many items would bring the queue up to its lead; negative if it holds more."""
-        steady_lead = rate * self._aim_ms(pacing) / 1000
-        self.lead = max(self.lead, steady_lead)
-        self.collapse.watch(self.lead, steady_lead, max(min_backlog, MIN_LEAD), now)
-        unopened = min(backlog, self.frontier.unopened) - rate * unreported_ms / 1000
-        return round(self.lead - unopened)
+        if self.handling.samples > 2 * ENOUGH_OUTCOMES:  # the first estimates are too rough
+            self.slowdown.best_rate = max(self.slowdown.best_rate, rate)
+        if not self.frontier.opened:
+            # A backlog from before our time would pass for slow reviews. Let it drain once, and see the bare lag.
+            return MIN_LEAD - min(backlog, self.frontier.unopened)
+        self.lead = max(self.lead, rate * self._aim_ms(pacing) / 1000)
+        unopened = self.frontier.unopened - rate * unreported_ms / 1000
+        # Items that were closed or timed out may never be reviewed. The next review moves the frontier past them.
+        return max(round(self.lead - unopened), MIN_LEAD - backlog)
 
     def _aim_ms(self, pacing: PacingRules) -> float:
-        return self.handling.bare_lag_ms() + pacing.target_wait_ms + pacing.interval_ms
+        return self.handling.bare_lag_ms() + self._wait_ms(pacing) + pacing.interval_ms
+
+    def _wait_ms(self, pacing: PacingRules) -> float:
+        """A wait that is short beside the spread can't be told from none, and aiming for it would starve the queue."""
+        return max(pacing.target_wait_ms, LEAST_WAIT * self.handling.spread_ms)

@@ -22,7 +22,7 @@ class Allowance(Struct, array_like=True):
     def accrue(self, rate: float, elapsed_ms: int, pacing: PacingRules) -> int:
         """A late round makes up for lost time, but an outage earns no burst."""
         most = rate * max(2 * pacing.interval_ms, MIN_CATCH_UP_MS) / 1000
-        self.credit = min(self.credit + rate * elapsed_ms / 1000, most + self.fraction(), most + 1) if rate else 0.0
+        self.credit = min(self.credit + rate * elapsed_ms / 1000, most + min(self.credit, 1)) if rate else 0.0
         return int(self.credit + ROUNDING)
 
     def fraction(self) -> float:
@@ -46,7 +46,7 @@ class Pacer(Struct, array_like=True):
     target_backlog: int = 0
     limited_by: str = "supply"
 
-    def observe(self, observations: Sequence[Observation], now: int, queue: QueueRules, pacing: PacingRules) -> None:
+    def observe(self, observations: Sequence[Observation], now: int, pacing: PacingRules) -> None:
         dispatched_ats, ended_ats = [], []
         first_report = now
         for seen in observations:
@@ -64,7 +64,7 @@ class Pacer(Struct, array_like=True):
                 ended_ats.append(seen.ended_at if seen.dispatched_at <= seen.ended_at <= reported_at else reported_at)
         if ended_ats:
             self.throughput.add(ended_ats, first_report, pacing)
-            self.adaptive.reviewed(dispatched_ats, ended_ats, queue.min_backlog, pacing)
+            self.adaptive.reviewed(dispatched_ats, ended_ats, pacing)
 
     def room(self, now: int, elapsed_ms: int, backlog: int, queue: QueueRules, pacing: PacingRules) -> int:
         """The most items that the queue may take now."""
@@ -104,7 +104,7 @@ class Pacer(Struct, array_like=True):
             wanted = self.allowance.accrue(rate * pacing.uplift, elapsed_ms, pacing)
         else:
             unreported_ms = self.throughput.unreported_ms(now)
-            wanted = self.adaptive.wanted(now, backlog, rate, unreported_ms, queue.min_backlog, pacing)
+            wanted = self.adaptive.wanted(backlog, rate, unreported_ms, pacing)
         return max(wanted, queue.min_backlog - backlog)
 
     def _silent(self, now: int, pacing: PacingRules) -> bool:

@@ -15,7 +15,7 @@ from pool_stream.domain.rules import PoolRules
 
 # Why a pool or a queue got no more. A pool gives the first of its queues' reasons, in this order.
 LIMITS = ("supply", "hold", "pacing", "max_backlog", "stalled", "paused")
-FORMAT = 2
+FORMAT = 3
 CLOCK_STEP_MS = 10_000  # a smaller step back is waited out
 
 
@@ -76,7 +76,7 @@ class Planner:
             by_queue[observation.queue_id].append(observation)
         for queue_id, batch in by_queue.items():
             if pacer := self._state.pacers.get(queue_id):
-                pacer.observe(batch, now, self._rules.queues[queue_id], self._rules.pacing)
+                pacer.observe(batch, now, self._rules.pacing)
 
     def plan(self, now: int, backlogs: Mapping[str, int]) -> Plan:
         rules, pacing, state = self._rules, self._rules.pacing, self._state

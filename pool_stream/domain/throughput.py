@@ -106,5 +106,7 @@ class Throughput(Struct, array_like=True):
             return 0.0
         # The oldest outcomes stand for the work done in the silence before them.
         start = max(self.starts[0] - self.cadence.usual_ms, self.forgotten_until)
+        if end == self.newest_at and start == self.starts[0] and total > ENOUGH_OUTCOMES:
+            total -= 1  # a window that ends on an outcome would count one too many, and uplift would compound that
         whole_buckets_ms = window_ms - (window_ms - end) % width
         return 1000 * total / max(end - start, whole_buckets_ms)

@@ -79,7 +79,7 @@ def _chart(title: str, at_s: Sequence[float], lines: Mapping[str, Series], legen
         truncate_legend=-1,
         x_title=unit,
         xrange=(0, at_s[-1] / unit_s),
-        range=(0, 1.05 * highest),
+        range=(-0.02 * highest, 1.05 * highest),  # so that the axis hides no line at zero
         max_scale=8,
         value_formatter=lambda value: f"{value:,.10g}",
         x_value_formatter=lambda value: f"{value:g}",

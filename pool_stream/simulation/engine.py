@@ -22,6 +22,7 @@ from pool_stream.simulation.world import World
 MAX_ROUNDS = 3_000_000
 SAMPLES = 120  # points on the timeline
 SWEEPS_PER_MAX_AGE = 24
+ASLEEP_MS = 60_000  # between rounds while every queue is closed and stalled, which makes a weekend quick
 
 # What a baseline puts in place of the score. It may know what no formula can. None keeps the recall out.
 Order = Callable[[Recall], float | None]
@@ -41,7 +42,9 @@ def run(world: World, rules: PoolRules, order: Order | None = None, on_sample: C
         sample_at = world.traffic.start + duration_ms * sample // SAMPLES
         while now <= sample_at:
             engine.round(now)
-            now += interval_ms
+            now += max(interval_ms, ASLEEP_MS) if engine.is_asleep(now) else interval_ms
+        if sample == SAMPLES:
+            engine.stop(sample_at)
         engine.meter.sample(sample_at)
         on_sample()
     return engine.meter.finish()
@@ -66,6 +69,16 @@ class _Engine:
             self.sweep_at = now + self.rules.max_age_ms // SWEEPS_PER_MAX_AGE
         self._dispatch(now)
         self.meter.end_round(now)
+
+    def stop(self, end: int) -> None:
+        """Takes in what happened after the last round."""
+        self._review(end)
+        self._admit(end)
+        self.meter.end_round(end)
+
+    def is_asleep(self, now: int) -> bool:
+        closed = all(team.is_closed_until(now + ASLEEP_MS) for team in self.teams.values())
+        return closed and all(queue.stalled for queue in self.planner.report().queues.values())
 
     def _review(self, now: int) -> None:
         outcomes = [
@@ -93,9 +106,6 @@ class _Engine:
 
     def _dispatch(self, now: int) -> None:
         plan = self.planner.plan(now, self.pool.backlogs)
-        if not self.pool.size:
-            self.planner.committed(plan, [], 0)
-            return
         urgent, regular = self.pool.peek(plan.must_review, plan.regular, now)
         queue_ids = self.planner.route(plan, len(urgent), len(regular))
         if queue_ids:

@@ -70,7 +70,8 @@ class Meter:
         self._seen_duty_ms = self._seen_idle_ms = 0  # in all
         self._duty_ms = self._idle_ms = 0  # while the pool had work
         self._sampled_duty_ms = self._sampled_idle_ms = 0
-        self._rounds = self._backlog_sum = self._backlog_max = 0
+        self._round_at = world.traffic.start
+        self._backlog = self._backlog_ms = self._backlog_max = 0
         self._queue_backlog_max = dict.fromkeys(teams, 0)
         self._queue_waits: list[int] = []
         self._band_waits: list[list[int]] = [[] for _ in BANDS]
@@ -98,8 +99,8 @@ class Meter:
             self._idle_ms += idle_ms - self._seen_idle_ms
         self._seen_duty_ms, self._seen_idle_ms = duty_ms, idle_ms
         self._had_work = bool(self._pool.size) and any(self._pool.peek(1, 1, now))
-        self._rounds += 1
-        self._backlog_sum += backlog
+        self._backlog_ms += self._backlog * (now - self._round_at)
+        self._backlog, self._round_at = backlog, now
         self._backlog_max = max(self._backlog_max, backlog)
 
     def sample(self, now: int) -> None:
@@ -141,7 +142,7 @@ class Meter:
             idle=_ratio(self._idle_ms, self._duty_ms),
             queue_wait_p50_s=_quantile_s(waits, 0.5),
             queue_wait_p95_s=_quantile_s(waits, 0.95),
-            backlog_mean=self._backlog_sum / self._rounds,
+            backlog_mean=self._backlog_ms / world.scenario.duration,
             backlog_max=self._backlog_max,
             queue_backlog_max=self._queue_backlog_max,
             counts={

@@ -79,6 +79,9 @@ class Team:
             reported.append(heappop(self._reports)[2])
         return reported
 
+    def is_closed_until(self, at: int) -> bool:
+        return not (self.on_duty or self._busy or self._reports or (self._shifts and self._shifts[0][0] <= at))
+
     def met_closure(self, task: Task) -> bool:
         """Whether a task that is waiting, or just being opened, has seen a time with nobody on duty."""
         return not self.on_duty or task.dispatched_at < self._closed_until

@@ -34,12 +34,10 @@ def tables(study: Study) -> Iterator[Table]:
     yield _results(study)
     if study.difference:
         yield from _differences(study.difference)
-    yield _by_band(
-        study,
-        "Reviewed, and median wait, by score",
-        lambda band: f"{share(band.reviewed, band.items)}  {seconds(band.wait_p50_s):>7}",
-        "Items are ranked by the configured score. This wait runs from the first recall until the item is opened.",
-    )
+    ranking = "Items are ranked by the highest score that the configured formula gives them."
+    yield _by_band(study, "Reviewed, by score", lambda band: share(band.reviewed, band.items), ranking)
+    waiting = "From an item's first recall until a reviewer opens it."
+    yield _by_band(study, "Median wait, by score", lambda band: seconds(band.wait_p50_s), waiting)
     if any(result.measures.counts["evicted"] for result in study.policies.values()):
         yield _by_band(study, "Evicted, by score", lambda band: f"{band.evicted:,}")
     settings = [[name, result.setting] for name, result in study.policies.items()]
