@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import structlog
 
+from pool_stream.domain.state import Settlement
 from pool_stream.kafka.group import Group
 from pool_stream.kafka.lanes import Lane
 from pool_stream.kafka.transactions import Aborted, InDoubt, Outgoing, Transactor
@@ -188,16 +189,14 @@ class Rounds:
 
     def _settle(self, placed: dict[Pick, list[int]]) -> None:
         """A copy that misses this is found behind by the next survey, and reads the same entries from the journal."""
-        context, jobs = self._context, {}
+        context, spans = self._context, {}
         for pick, offsets in placed.items():
             owned = pick.owned
             for offset in offsets:
                 self._ownership.wrote(owned.lane, offset)
             if offsets:
-                span = Span(owned.lane.name, owned.required, offsets[-1] + 1, pick.settlements(offsets))
-                owned.required = span.end
-                jobs |= {copy: changes.settle(copy, [span], pick.now) for copy in owned.copies}
-        context.count_all(run_all(jobs))
+                spans[owned] = Span(owned.lane.name, owned.required, offsets[-1] + 1, pick.settlements(offsets))
+        self._follow_journal(spans)
         run_all({pick: upkeep.acknowledge(pick.owned.copies[0], pick.outbox) for pick in placed if pick.outbox.digests})
         for pick in placed:
             owned = pick.owned
@@ -211,6 +210,18 @@ class Rounds:
             for batch in pick.outbox.dropped:
                 context.meter.dropped(owned.pool_id, batch.drops)
             self._note_dead_letters(pick.dead_letter_codes())
+
+    def _follow_journal(self, spans: dict[Owned, Span[Settlement]]) -> None:
+        """The surveys move along, or a pool that dispatches would look behind, and never be swept or timed out."""
+        jobs = {c: changes.settle(c, [span], self._last_at) for owned, span in spans.items() for c in owned.copies}
+        results = run_all(jobs)
+        self._context.count_all(results)
+        for owned, span in spans.items():
+            owned.required = span.end
+            for copy in owned.copies:
+                applied, survey = results[copy], owned.surveys.get(copy.link.role)
+                if survey and not isinstance(applied, StoreTrouble) and not applied.gaps:
+                    survey.cursors[owned.lane.name] = span.end
 
     def _isolate(self, picked: list[Pick], aborted: Aborted, *, common: bool) -> None:
         """Halves the suspects with each refusal, until the pool at fault is alone and backs off."""
@@ -248,15 +259,7 @@ class Rounds:
         if time.monotonic() >= self._everyone_at:
             self._everyone_at = time.monotonic() + 5 * context.chore_period_s()
             idle = [owned for owned in pools if owned.required < ends[owned.lane]]
-            run_all(
-                {
-                    c: changes.settle(c, [Span(o.lane.name, o.required, ends[o.lane], [])], now)
-                    for o in idle
-                    for c in o.copies
-                }
-            )
-            for owned in idle:
-                owned.required = ends[owned.lane]
+            self._follow_journal({o: Span(o.lane.name, o.required, ends[o.lane], []) for o in idle})
         self._ownership.save_notes([owned for owned in pools if time.monotonic() >= owned.note_at])
         if self._dead_letters and time.monotonic() >= self._summary_at:
             topic = context.config.topics.dead_letters
