@@ -94,7 +94,7 @@ def _look(copy: StoredPool, now: int, top: int) -> Job[_Seen]:
 def _pool(config: Config, seen: Mapping[str, _Seen], workers: Mapping[str, Note], now: int, *, with_top: bool) -> Note:
     rules, report = seen["primary"].copy.rules, _live_report(seen, workers, now)
     # The figures are those of the store that dispatches, or else of any that has the pool.
-    roles = [role for role in (report.get("active_store"), *seen) if role in seen]
+    roles = sorted(seen, key=lambda role: role != report.get("active_store"))
     role = next((role for role in roles if seen[role].has_pool), None)
     survey = seen[role].survey if role else Survey()
     problems = {name: text for one in seen.values() for name, text in one.survey.problems.items()}

@@ -1,0 +1,55 @@
+"""Clears the problems that a pool has recorded, and lets a halted pool go on from what its journal still has."""
+
+import time
+from dataclasses import dataclass, field
+
+from pool_stream.config.model import Config
+from pool_stream.domain.errors import PoolStreamError
+from pool_stream.domain.rules import PoolRules
+from pool_stream.kafka.topics import Cluster
+from pool_stream.store import queries, upkeep
+from pool_stream.store.jobs import run, run_all
+from pool_stream.store.link import StoreTrouble
+from pool_stream.store.shards import StoredPool
+from pool_stream.store.stores import Stores
+from pool_stream.worker.context import wall_clock
+from pool_stream.worker.positioning import HALT
+
+_SETTLE_S = 1.5
+_ATTEMPTS = 4
+
+
+@dataclass(slots=True)
+class Acknowledged:
+    pool_id: str
+    problems: dict[str, str] = field(default_factory=dict)
+    resumed: bool = False
+    unreachable: list[str] = field(default_factory=list)  # a store that is down keeps its problems
+
+
+def acknowledge(config: Config, stores: Stores, rules: PoolRules) -> Acknowledged:
+    result, copies = Acknowledged(rules.pool_id), stores.copies(rules)
+    for copy, survey in run_all({copy: queries.survey(copy, wall_clock()) for copy in copies}).items():
+        if isinstance(survey, StoreTrouble):
+            result.unreachable.append(str(survey))
+        elif HALT in survey.problems:
+            _resume(config, copy)
+            result.problems, result.resumed = survey.problems | result.problems, True
+        elif survey.problems:
+            run(upkeep.position(copy, upkeep.Positioning(forget_problems=True), wall_clock()))
+            result.problems = survey.problems | result.problems
+    if len(result.unreachable) == len(copies):
+        raise PoolStreamError(" ".join(result.unreachable))
+    return result
+
+
+def _resume(config: Config, copy: StoredPool) -> None:
+    cluster = Cluster(config)
+    lane = cluster.layout().journal_lane(copy.rules.pool_id)
+    for _ in range(_ATTEMPTS):
+        start = {lane.name: cluster.earliest([lane])[lane]}
+        run(upkeep.position(copy, upkeep.Positioning(add=start, skip=start, forget_problems=True), wall_clock()))
+        time.sleep(_SETTLE_S)  # a worker that looked just before the change records the halt once more
+        if not (problem := run(queries.survey(copy, wall_clock())).problems.get(HALT)):
+            return
+    raise PoolStreamError(f"The pool halts again at once. Check that this file names the workers' journal. {problem}")

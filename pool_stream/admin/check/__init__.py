@@ -1,0 +1,19 @@
+"""Whether the servers can keep the promises under this configuration. It writes no record and no key."""
+
+from collections.abc import Iterator
+
+from pool_stream.admin.check import brokers, stores
+from pool_stream.admin.check.findings import Finding
+from pool_stream.config.model import Config
+
+
+def check(config: Config, *, offline: bool) -> Iterator[Finding]:
+    """Raises UsageError for a Kafka property or a Redis URL that the clients refuse."""
+    brokers.validate_properties(config)
+    stores.validate_urls(config)
+    yield from (Finding("warning", "configuration", warning) for warning in config.warnings)
+    pools = f"{len(config.pools):,} pool{'s' * (len(config.pools) != 1)}"
+    yield Finding("ok", "configuration", f"{config.path} is valid: {pools}, rules_version {config.version}.")
+    if not offline:
+        yield from brokers.check(config)
+        yield from stores.check(config)

@@ -1,0 +1,113 @@
+"""Where an item is, or what became of it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+
+from pool_stream.admin.explain import fate, holdings
+from pool_stream.admin.explain.evidence import (
+    DeadLettered,
+    Dispatched,
+    Dropped,
+    Event,
+    Evidence,
+    Recalled,
+    Reported,
+    RulesText,
+)
+from pool_stream.admin.explain.search import search
+from pool_stream.admin.pools import listed
+from pool_stream.config.model import Config
+from pool_stream.domain.errors import Refusal, UsageError
+from pool_stream.domain.limits import MAX_ID_BYTES
+from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.times import format_time
+from pool_stream.kafka.history import Position
+from pool_stream.store.stores import Stores
+from pool_stream.worker.context import wall_clock
+
+_KINDS: dict[type[Event], str] = {
+    Recalled: "recall",
+    DeadLettered: "dead_letter",
+    Dropped: "drop",
+    Dispatched: "dispatch",
+    Reported: "outcome",
+}
+
+
+def explain(
+    config: Config, rules: PoolRules, item_id: str, position: Position, progress: Callable[[str], None]
+) -> dict[str, Any]:
+    """Plain JSON values, described in docs/commands.md."""
+    _check_id(item_id)
+    evidence = Evidence(rules.pool_id, item_id)
+    with Stores(config) as stores:
+        holdings.look(stores, rules, evidence)
+    search(config, evidence, position, progress)
+    name, summary = fate.decide(rules, evidence, wall_clock())
+    events = sorted((event for kind in _KINDS for event in evidence.all(kind)), key=lambda event: event.at)
+    # A drop that was still in the outbox may be in its topic too.
+    described = {repr(event): {"kind": _KINDS[type(event)]} | _timed(asdict(event)) for event in events}
+    return {
+        "pool_id": rules.pool_id,
+        "item_id": item_id,
+        "fate": name,
+        "summary": summary,
+        "waiting": _waiting(evidence) if name == "waiting" else None,
+        "events": list(described.values()),
+        "rules_version": rules.version,
+        "rules": _rules(rules, evidence) if events or name == "waiting" else {},
+        "searched": [_timed(asdict(searched)) for searched in evidence.searched.values()],
+        "notes": evidence.notes + _notes(rules, evidence),
+    }
+
+
+def _check_id(item_id: str) -> None:
+    with suppress(UnicodeError):
+        if 0 < len(item_id.encode()) <= MAX_ID_BYTES:
+            return
+    raise UsageError(f"An item id is 1 to {MAX_ID_BYTES} bytes of UTF-8. Give it as the recall spells it.")
+
+
+def _timed(fields: dict[str, Any]) -> dict[str, Any]:
+    times = [name for name, value in fields.items() if name.rpartition("_")[2] in ("at", "until") and value is not None]
+    return fields | {name: format_time(fields[name]) for name in times}
+
+
+def _waiting(evidence: Evidence) -> dict[str, Any] | None:
+    held = evidence.held
+    if not held or not held.item:
+        return None
+    names = ("score", "must_review", "labels", "first_recalled_at", "recalled_at")
+    of_pool = {"rank": held.rank, "size": held.size, "cutoff_score": held.cutoff_score, "store": held.store}
+    return of_pool | _timed({name: getattr(held.item, name) for name in names})
+
+
+def _rules(rules: PoolRules, evidence: Evidence) -> dict[str, Any]:
+    """By version, those in force at the item's events. None where the journal no longer has the text."""
+    journaled = evidence.all(RulesText)
+    versions: list[str | None] = []
+    for recall in evidence.all(Recalled) if journaled else ():
+        earlier = [one for one in journaled if one.at <= recall.written_at]
+        versions.append((earlier[-1] if earlier else journaled[0]).version)
+    versions += [one.rules_version for one in evidence.all(Dropped)]
+    versions += [one.rules_version for one in evidence.all(Dispatched)]
+    texts = {rules.version: rules.text} | {one.version: one.text for one in journaled}
+    wanted = [version for version in versions if version] or [rules.version]
+    return {version: msgspec.json.decode(texts.get(version, "null")) for version in wanted}
+
+
+def _notes(rules: PoolRules, evidence: Evidence) -> list[str]:
+    notes = []
+    if evidence.held and (item := evidence.held.item):
+        with suppress(Refusal):
+            if (score := rules.scorer(dict(item.labels))[0]) != item.score:
+                notes.append(f"This file's formula gives its labels {score:g}; `pool-stream rescore` applies that.")
+    if evidence.other_pools:
+        notes.append(f"The same id was recalled for other pools: {listed(sorted(evidence.other_pools))}.")
+    if evidence.left_out:
+        notes.append(f"{evidence.left_out:,} earlier events are left out.")
+    return notes

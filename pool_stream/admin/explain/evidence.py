@@ -1,0 +1,129 @@
+"""What the topics and Redis say about one item. Times are Unix milliseconds."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pool_stream.domain.state import Item
+
+MAX_EVENTS = 200  # of each kind; the latest are kept
+
+
+@dataclass(slots=True)
+class Event:
+    at: int
+
+
+@dataclass(slots=True)
+class Recalled(Event):
+    withdraw: bool
+    labels: dict[str, Any]
+    position: str
+    written_at: int
+    is_unread: bool  # the pool's cursor had not passed it
+
+
+@dataclass(slots=True)
+class Dispatched(Event):
+    """The journal, a queue topic and a mark in Redis each tell a part of this."""
+
+    dispatch_id: str
+    queue_id: str
+    expires_at: int
+    until: int | None = None
+    recalled_at: int | None = None
+    score: float | None = None
+    must_review: bool | None = None
+    labels: dict[str, Any] | None = None
+    rules_version: str | None = None
+
+
+@dataclass(slots=True)
+class Dropped(Event):
+    reason: str
+    score: float | None
+    recalled_at: int
+    rules_version: str
+
+
+@dataclass(slots=True)
+class Reported(Event):
+    closed: bool
+    verdict: Any
+    dispatch_id: str | None
+    position: str
+
+
+@dataclass(slots=True)
+class DeadLettered(Event):
+    error_code: str
+    error: str
+    position: str
+    is_outcome: bool
+    is_certain: bool  # false if it only mentions the id, or names a pool that does not exist
+
+
+@dataclass(slots=True)
+class RulesText(Event):
+    version: str
+    text: str
+
+
+@dataclass(slots=True)
+class Searched:
+    """One topic's part of the search."""
+
+    topic: str
+    records: int = 0
+    complete: bool = True  # read from the first record that it ever had
+    oldest_at: int | None = None
+
+
+@dataclass(slots=True)
+class Held:
+    """What Redis said."""
+
+    store: str
+    size: int
+    cutoff_score: float | None
+    is_whole: bool
+    cursors: dict[str, int]
+    item: Item | None = None
+    rank: int | None = None
+
+
+E = TypeVar("E", bound=Event)
+
+
+@dataclass(slots=True)
+class Evidence:
+    pool_id: str
+    item_id: str
+    held: Held | None = None
+    searched: dict[str, Searched] = field(default_factory=dict)
+    other_pools: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+    left_out: int = 0
+    _events: dict[type, list[Any]] = field(default_factory=dict)
+
+    def add(self, event: Event) -> None:
+        events = self._events.setdefault(type(event), [])
+        events.append(event)
+        if len(events) > 2 * MAX_EVENTS:
+            self.all(type(event))
+
+    def all(self, kind: type[E]) -> list[E]:
+        """Oldest first."""
+        events = self._events.setdefault(kind, [])
+        events.sort(key=lambda event: event.at)
+        self.left_out += len(events[:-MAX_EVENTS]) * (kind is not RulesText)
+        del events[:-MAX_EVENTS]
+        return events
+
+    def add_dispatch(self, part: Dispatched) -> Dispatched:
+        """Gives the one event for this dispatch id, to which the caller adds what it knows."""
+        known = self._events.get(Dispatched, ())
+        if whole := next((one for one in reversed(known) if one.dispatch_id == part.dispatch_id), None):
+            part = whole
+        else:
+            self.add(part)
+        return part

@@ -1,0 +1,108 @@
+"""From the evidence to one word and one sentence on what became of the item."""
+
+from typing import NamedTuple
+
+from pool_stream.admin.explain.evidence import DeadLettered, Dispatched, Dropped, Evidence, Held, Recalled, Reported
+from pool_stream.domain import lifecycle
+from pool_stream.domain.events import Outcome
+from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.state import Item, Known, Mark, Sent
+from pool_stream.domain.times import format_time
+from pool_stream.domain.wording import shown
+
+_CAUSES = {
+    "evicted": "the pool was full and it ranked last",
+    "expired": "it was past max_age",
+    "withdrawn": "an upstream system took it back",
+    "duplicate": "it had been dispatched within dedup_ttl",
+}
+
+
+class Fate(NamedTuple):
+    name: str
+    summary: str
+
+
+def decide(rules: PoolRules, evidence: Evidence, now: int) -> Fate:
+    held, dispatch = evidence.held, next(reversed(evidence.all(Dispatched)), None)
+    # A dispatch overrules the drops of the recalls that it answers: a replay or a restore offers those again.
+    until = (dispatch.until or dispatch.at + rules.dedup_ttl_ms) if dispatch else 0
+    if held and held.item and held.item.recalled_at >= until:
+        return _waiting(rules, held, held.item, now)
+    answered = (dispatch.recalled_at or dispatch.at) + 1 if dispatch else 0
+    drops = [
+        one for one in evidence.all(Dropped) if one.recalled_at >= (answered if one.reason == "duplicate" else until)
+    ]
+    drop = max(drops, key=lambda one: (one.recalled_at, one.at), default=None)
+    letters = [letter for letter in evidence.all(DeadLettered) if not letter.is_outcome]
+    refused = {letter.position for letter in letters}
+    recalls = [one for one in evidence.all(Recalled) if one.position not in refused]
+    settled = max(until, drop.recalled_at + 1 if drop else 0)
+    if pending := [one for one in recalls if one.at >= settled and not one.withdraw]:
+        return _unsettled(rules, held, pending[-1])
+    if drop:
+        return _dropped(drop, _dispatched(evidence, dispatch, now) if dispatch else None)
+    if dispatch:
+        return _dispatched(evidence, dispatch, now)
+    if letters:
+        letter = max(letters, key=lambda one: (one.is_certain, one.at))
+        what = "Its record" if letter.is_certain else "A record that mentions this id"
+        return Fate("dead_lettered", f"{what} at {letter.position} could not be used: {letter.error.rstrip('.')}.")
+    if recalls:
+        return Fate("withdrawn", f"It was withdrawn at {format_time(recalls[-1].at)}, and no recall of it was found.")
+    return Fate("never_seen", "No recall of it was found in the range searched, and the pool has no trace of it.")
+
+
+def _waiting(rules: PoolRules, held: Held, item: Item, now: int) -> Fate:
+    if lifecycle.is_expired(rules, item, now):
+        return Fate("expired", f"It is past max_age with score {item.score:g}, and is about to be dropped.")
+    summary = f"It is number {held.rank:,} of {held.size:,} in the pool, with score {item.score:g}."
+    if item.must_review:
+        summary += " It is must-review, so it is never evicted and does not expire."
+    else:
+        summary += f" It expires at {format_time(item.recalled_at + rules.max_age_ms)}."
+        if held.cutoff_score is not None:
+            summary += f" The pool is full, and evicts at {held.cutoff_score:g}."
+    return Fate("waiting", summary + " The pool is paused." * rules.paused)
+
+
+def _unsettled(rules: PoolRules, held: Held | None, recall: Recalled) -> Fate:
+    its = f"Its recall of {format_time(recall.at)}"
+    if recall.at < (rules.ignore_before or 0):
+        return Fate("skipped", f"{its} is from before the pool's ignore_before.")
+    if recall.is_unread:
+        return Fate("unread", f"{its} is in Kafka, and no worker has read it yet. `pool-stream status` shows the lag.")
+    if held is None or held.store != "primary" or not held.is_whole:
+        return Fate("unknown", f"{its} has no dispatch and no drop, so it is probably waiting, but Redis can't tell.")
+    return Fate(
+        "skipped",
+        f"{its} was not taken in, or its drop is outside the range searched. A new pool reads back only max_age, "
+        "and an earlier ignore_before may have applied; `pool-stream replay` offers it again.",
+    )
+
+
+def _dropped(drop: Dropped, earlier: Fate | None) -> Fate:
+    score = "" if drop.score is None else f" with score {drop.score:g}"
+    what = "Its latest recall was dropped" if earlier else "It was dropped"
+    summary = f"{what} at {format_time(drop.at)}{score}, because {_CAUSES.get(drop.reason, drop.reason)}."
+    return Fate(drop.reason, f"{summary} {earlier.summary}" if earlier else summary)
+
+
+def _dispatched(evidence: Evidence, dispatch: Dispatched, now: int) -> Fate:
+    went = f"It went to queue {shown(dispatch.queue_id)} at {format_time(dispatch.at)}"
+    if outcome := next((one for one in evidence.all(Reported) if _answers(one, dispatch)), None):
+        name = "closed" if outcome.closed else "reviewed"
+        verdict = "" if outcome.verdict is None else f", with the verdict {shown(outcome.verdict)}"
+        return Fate(name, f"{went}, and was {name} at {format_time(outcome.at)}{verdict}.")
+    if now >= dispatch.expires_at:
+        return Fate(
+            "timed_out", f"{went}. No outcome came by {format_time(dispatch.expires_at)}; it is not sent again."
+        )
+    return Fate("dispatched", f"{went}, and has no outcome yet.")
+
+
+def _answers(report: Reported, dispatch: Dispatched) -> bool:
+    """By the worker's own rule."""
+    mark = Mark(sent=(Sent(dispatch.dispatch_id, dispatch.queue_id, dispatch.at, dispatch.expires_at),))
+    outcome = Outcome("", "", report.at, report.at, report.dispatch_id, report.closed)
+    return bool(lifecycle.record(Known({}, {"": mark}), [outcome]).observations)

@@ -1,0 +1,36 @@
+"""What Redis knows of one item, including what has not reached the topics yet."""
+
+from pool_stream.admin.explain.evidence import Dispatched, Dropped, Evidence, Held
+from pool_stream.admin.pools import readable_copy
+from pool_stream.domain.errors import PoolStreamError
+from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.state import NO_MARK
+from pool_stream.store import queries, upkeep
+from pool_stream.store.jobs import run
+from pool_stream.store.stores import Stores
+
+
+def look(stores: Stores, rules: PoolRules, evidence: Evidence) -> None:
+    """It must come before the search, so that an item that leaves the pool meanwhile is found in one of the two."""
+    try:
+        _look(stores, rules, evidence)
+    except PoolStreamError as trouble:
+        evidence.notes.append(f"This answer is from the topics alone. {trouble}")
+
+
+def _look(stores: Stores, rules: PoolRules, evidence: Evidence) -> None:
+    item_id, (copy, survey) = evidence.item_id, readable_copy(stores, rules)
+    known = run(queries.look_up(copy, [item_id]))
+    item = known.items.get(item_id)
+    rank = run(queries.rank(copy, item)) if item else None
+    for sent in known.marks.get(item_id, NO_MARK).sent:
+        evidence.add_dispatch(Dispatched(sent.dispatched_at, sent.dispatch_id, sent.queue_id, sent.expires_at))
+    for batch in run(upkeep.read_outbox(copy, with_refusals=True)).dropped if survey.outbox else ():
+        for dropped_id, reason, score, recalled_at, _ in batch.drops:
+            if dropped_id == item_id:
+                evidence.add(Dropped(batch.at, reason, score, recalled_at, batch.rules_version))
+    evidence.held = Held(
+        copy.link.role, survey.size, survey.cutoff_score, not survey.behind, survey.cursors, item, rank
+    )
+    if not copy.is_primary:
+        evidence.notes.append("The primary store is down or catching up. The standby holds only the best items.")

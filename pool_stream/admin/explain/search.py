@@ -1,0 +1,172 @@
+"""Reads the topics for the records that are about one item."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from pool_stream.admin.explain.evidence import (
+    MAX_EVENTS,
+    DeadLettered,
+    Dispatched,
+    Dropped,
+    Evidence,
+    Recalled,
+    Reported,
+    RulesText,
+    Searched,
+)
+from pool_stream.admin.explain.needle import needle
+from pool_stream.config.model import Config
+from pool_stream.domain.decoding import Source, outcome_decoder, recall_decoder
+from pool_stream.domain.errors import Refusal
+from pool_stream.domain.times import parse_time
+from pool_stream.kafka import history, journal
+from pool_stream.kafka.history import Position
+from pool_stream.kafka.lanes import JOURNAL, OUTCOMES, RECALLS, Lane, Layout
+from pool_stream.kafka.reader import Message
+from pool_stream.kafka.topics import Cluster
+
+_QUEUE, _DROPS, _DEAD_LETTERS = "queue", "drops", "dead letters"
+_IDS = ("pool_id", "item_id")
+_RULES_RECORD = b'{"kind":"rules"'
+
+
+def search(config: Config, evidence: Evidence, position: Position, progress: Callable[[str], None]) -> None:
+    cluster = Cluster(config)
+    layout = cluster.layout()
+    lanes = _lanes(config, layout, evidence.pool_id)
+    position.check_names(lanes)
+    # Offsets narrow only the partitions that they name. The journal is read whole: it has the rules' text.
+    starts = cluster.earliest(lanes) | position.resolve(cluster, [lane for lane in lanes if lane.role != JOURNAL])
+    ends = cluster.ends(lanes)
+    for lane, start in starts.items():
+        evidence.searched.setdefault(lane.topic, Searched(lane.topic)).complete &= start == 0
+    finder, total, done = _Finder(config, layout, evidence), sum(ends.values()) - sum(starts.values()), 0
+    for lane, messages in history.read_topics(config, starts, ends):
+        finder.sift(lane, messages)
+        done += len(messages)
+        progress(f"Searched {done:,} of about {total:,} records")
+
+
+def _lanes(config: Config, layout: Layout, pool_id: str) -> list[Lane]:
+    outputs = {queue.topic: _QUEUE for queue in config.pools[pool_id].queues.values()}
+    outputs |= {config.topics.drops: _DROPS, config.topics.dead_letters: _DEAD_LETTERS}
+    written = [
+        lane for name, role in outputs.items() if name in layout.topics for lane in layout.topics[name].lanes(role)
+    ]
+    return [*layout.of_role(RECALLS, OUTCOMES), layout.journal_lane(pool_id), *written]
+
+
+class _Finder:
+    def __init__(self, config: Config, layout: Layout, evidence: Evidence) -> None:
+        self._evidence, self._partitions = evidence, layout.journal.partitions
+        self._ids = evidence.pool_id, evidence.item_id
+        self._may_name = needle(evidence.item_id)
+        topics = config.topics
+        self._recalls = {source.topic: recall_decoder(source) for source in topics.recalls}
+        self._outcomes = {source.topic: outcome_decoder(source) for source in topics.outcomes}
+        sources = (*topics.recalls, *topics.outcomes)
+        self._ids_only = {source.topic: recall_decoder(_only_ids(source)) for source in sources}
+        # A topic that gives every event the same id need not spell it.
+        self._unsifted = {source.topic for source in sources if "item_id" in source.constants}
+        self._readers = {
+            RECALLS: self._recall,
+            OUTCOMES: self._outcome,
+            JOURNAL: self._journal_record,
+            _QUEUE: self._dispatch,
+            _DROPS: self._drops,
+            _DEAD_LETTERS: self._dead_letter,
+        }
+
+    def sift(self, lane: Lane, messages: list[Message]) -> None:
+        searched, first_at = self._evidence.searched[lane.topic], messages[0].timestamp()[1]
+        searched.records += len(messages)
+        searched.oldest_at = min(first_at, searched.oldest_at or first_at)
+        if lane.role not in (JOURNAL, _DEAD_LETTERS) and lane.topic not in self._unsifted:
+            may_name = self._may_name
+            if not may_name(b"\n".join(filter(None, map(Message.value, messages)))):
+                return
+            messages = [message for message in messages if may_name(message.value() or b"")]
+        read = self._readers[lane.role]
+        for message in messages:
+            # A refused input shows as its dead letter. What others wrote to an output topic is not evidence.
+            with suppress(Refusal, ValueError, LookupError, TypeError, RecursionError):
+                read(lane, message, message.value() or b"")
+
+    def _recall(self, lane: Lane, message: Message, value: bytes) -> None:
+        evidence, written_at, offset = self._evidence, message.timestamp()[1], message.offset() or 0
+        recall = self._recalls[lane.topic](value, written_at)
+        if (recall.pool_id, recall.item_id) == self._ids:
+            is_unread = evidence.held is not None and offset >= evidence.held.cursors.get(lane.name, 0)
+            position = f"{lane}:{offset}"
+            evidence.add(Recalled(recall.recalled_at, recall.withdraw, recall.labels, position, written_at, is_unread))
+        elif recall.item_id == evidence.item_id and len(evidence.other_pools) < MAX_EVENTS:
+            evidence.other_pools.add(recall.pool_id)
+
+    def _outcome(self, lane: Lane, message: Message, value: bytes) -> None:
+        one = self._outcomes[lane.topic](value, message.timestamp()[1])
+        if (one.pool_id, one.item_id) == self._ids:
+            position = f"{lane}:{message.offset()}"
+            self._evidence.add(Reported(one.reviewed_at, one.closed, one.verdict, one.dispatch_id, position))
+
+    def _journal_record(self, _lane: Lane, _message: Message, value: bytes) -> None:
+        if not value.startswith(_RULES_RECORD) and not self._may_name(value):
+            return
+        record, evidence = journal.decode(value, self._partitions), self._evidence
+        if isinstance(record, journal.Rules) and record.pool_id == evidence.pool_id:
+            evidence.add(RulesText(record.at, record.version, record.text))
+        elif isinstance(record, journal.Round) and record.pool_id == evidence.pool_id:
+            for item_id, until, dispatch_id, queue_id in record.sent:
+                if item_id == evidence.item_id:
+                    evidence.add_dispatch(Dispatched(record.at, dispatch_id, queue_id, record.expires_at)).until = until
+
+    def _dispatch(self, _lane: Lane, _message: Message, value: bytes) -> None:
+        record = msgspec.json.decode(value)
+        if (record["pool_id"], record["item_id"]) == self._ids:
+            at, expires_at = parse_time(record["dispatched_at"]), parse_time(record["expires_at"])
+            event = self._evidence.add_dispatch(Dispatched(at, record["dispatch_id"], record["queue_id"], expires_at))
+            event.recalled_at, event.rules_version = parse_time(record["recalled_at"]), record["rules_version"]
+            event.score, event.must_review, event.labels = record["score"], record["must_review"], record["labels"]
+
+    def _drops(self, _lane: Lane, _message: Message, value: bytes) -> None:
+        record = msgspec.json.decode(value)
+        for drop in record["drops"]:
+            if (record["pool_id"], drop["item_id"]) == self._ids:
+                at, recalled_at = parse_time(record["dropped_at"]), parse_time(drop["recalled_at"])
+                self._evidence.add(Dropped(at, drop["reason"], drop["score"], recalled_at, record["rules_version"]))
+
+    def _dead_letter(self, _lane: Lane, message: Message, value: bytes) -> None:
+        is_mentioned = self._may_name(value) or message.key() == self._evidence.item_id.encode()
+        if not is_mentioned and not self._unsifted:
+            return
+        headers = _headers(message)
+        topic, code = headers["source_topic"], headers["error_code"]
+        try:
+            named = self._ids_only[topic](value, 0)
+        except (Refusal, KeyError):
+            is_certain = False
+        else:
+            is_certain = (named.pool_id, named.item_id) == self._ids
+            is_mentioned = named.item_id == self._evidence.item_id and code == "unknown_pool"
+        if is_certain or is_mentioned:
+            position = f"{topic}:{headers['source_partition']}:{headers['source_offset']}"
+            at, is_outcome = message.timestamp()[1], topic in self._outcomes
+            self._evidence.add(DeadLettered(at, code, headers["error"], position, is_outcome, is_certain))
+
+
+def _only_ids(source: Source) -> Source:
+    """The same topic with all else blanked, so that a record's ids can be read whatever was wrong with it."""
+
+    def ids(mapping: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in mapping.items() if name in _IDS}
+
+    blanks = dict.fromkeys(("labels", "recalled_at", "payload", "action"))
+    return replace(source, constants=ids(source.constants) | blanks, fields=ids(source.fields))
+
+
+def _headers(message: Message) -> dict[str, str]:
+    pairs = dict(message.headers() or ())
+    return {name: value.decode(errors="replace") for name, value in pairs.items() if isinstance(value, bytes)}

@@ -1,0 +1,24 @@
+"""Applies a pool's current formulas to the items that it holds, a page at a time, beside the running workers."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from pool_stream.admin.pools import survey_all
+from pool_stream.domain.rules import PoolRules
+from pool_stream.store import changes, queries
+from pool_stream.store.jobs import run
+from pool_stream.store.stores import Stores
+from pool_stream.worker.context import wall_clock
+
+
+def rescore(stores: Stores, rules: PoolRules, progress: Callable[[str], None]) -> dict[str, dict[str, int]]:
+    """For each store, how many items were examined, were changed, and could not be scored."""
+    results = {}
+    for copy, survey in survey_all(stores, rules).items():
+        counts = Counter[str]()
+        for item_ids in queries.held_ids(copy):
+            counts += run(changes.rescore(copy, item_ids, wall_clock())).counts
+            counts["examined"] += len(item_ids)
+            progress(f"{counts['examined']:,} of about {survey.size:,} items in the {copy.link.role}")
+        results[copy.link.role] = {name: counts[name] for name in ("examined", "rescored", "unscorable")}
+    return results

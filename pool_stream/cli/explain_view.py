@@ -1,0 +1,71 @@
+"""An item's story as text."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from pool_stream.cli.display import console, score, table, text
+from pool_stream.domain.times import format_duration
+
+Fields = Mapping[str, Any]
+
+_MAX_JSON_CHARS = 300
+_RULES_SHOWN = ("score", "must_review", "labels", "on_reentry", "capacity", "max_age", "dedup_ttl")
+
+
+def show(answer: Fields) -> None:
+    output = console()
+    output.print(text(f"{answer['item_id']} in {answer['pool_id']}: {answer['fate'].replace('_', ' ')}", "bold"))
+    output.print(text(answer["summary"]))
+    if answer["waiting"]:
+        output.print(text(f"Its labels: {_json(answer['waiting']['labels'])}"))
+    for note in answer["notes"]:
+        output.print(text(note, "yellow"))
+    if answer["events"]:
+        output.print("", table(("time", "event", ""), ((one["at"], *_event(one)) for one in answer["events"])))
+    for version, rules in answer["rules"].items():
+        title = f"rules {version}" + " (current)" * (version == answer["rules_version"])
+        output.print("", table((title, ""), _rules(rules)))
+    output.print("", table(("searched", ">records", "back to"), map(_searched, answer["searched"])))
+
+
+def _event(event: Fields) -> tuple[str, str]:
+    match event:
+        case {"kind": "recall", "withdraw": True}:
+            return "withdrawal", f"at {event['position']}"
+        case {"kind": "recall"}:
+            return "recall", f"{_json(event['labels'])} at {event['position']}"
+        case {"kind": "drop"}:
+            return event["reason"], f"score {score(event['score'])}, recalled {event['recalled_at']}"
+        case {"kind": "dispatch"}:
+            urgency = ", must-review" * bool(event["must_review"])
+            return (
+                "dispatched",
+                f"to {event['queue_id']}, score {score(event['score'])}{urgency}, id {event['dispatch_id']}",
+            )
+        case {"kind": "outcome"}:
+            verdict = "" if event["verdict"] is None else f"verdict {_json(event['verdict'])} "
+            return "closed" if event["closed"] else "reviewed", f"{verdict}at {event['position']}"
+        case _:
+            return "dead letter", f"{event['error_code']} at {event['position']}: {event['error']}"
+
+
+def _rules(rules: Fields | None) -> Iterator[tuple[str, str]]:
+    if rules is None:
+        yield "The journal no longer has their text.", ""
+        return
+    for name in _RULES_SHOWN:
+        if (value := rules.get(name)) is not None:
+            is_duration = name in ("max_age", "dedup_ttl")
+            yield name, format_duration(value) if is_duration else value if isinstance(value, str) else _json(value)
+
+
+def _searched(topic: Fields) -> tuple[str, str, str]:
+    reach = "its beginning" if topic["complete"] else topic["oldest_at"] or "-"
+    return topic["topic"], f"{topic['records']:,}", reach
+
+
+def _json(value: object) -> str:
+    written = msgspec.json.encode(value).decode()
+    return written if len(written) <= _MAX_JSON_CHARS else f"{written[:_MAX_JSON_CHARS]}... (--json has it all)"
