@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: schemas fuzz help demo test lint constraints
+.PHONY: bench bench-more schemas fuzz help demo test lint constraints
 
 help: ## List these targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
@@ -25,6 +25,12 @@ lint: $(VENV)/.installed-dev ## Check style, types, import rules and Lua.
 fuzz: $(VENV)/.installed-dev ## Fuzz each parser for FUZZ_SECONDS (600). TARGETS picks among them.
 	$(INSTALL) --editable '.[fuzz]'
 	for target in $(or $(TARGETS),formula record file configuration); do $(BIN)/python -m tests.fuzz $$target $(or $(FUZZ_SECONDS),600) || exit 1; done
+
+bench: $(VENV)/.installed-dev .venv-bench/.installed ## Race the worker against the alternatives (12 minutes). Try ARGS=--help.
+	$(BIN)/python -m benchmarks.intake $(ARGS)
+
+bench-more: $(VENV)/.installed-dev ## Measure latency, dispatch, growth, recovery and scale. TARGETS picks among them.
+	for name in $(or $(TARGETS),latency dispatch growth cluster recovery endurance bad_records scale); do $(BIN)/python -m benchmarks.$$name $(ARGS) || exit 1; done
 
 schemas: $(VENV)/.installed ## Write schemas/ again from the record types.
 	$(BIN)/python schemas/generate.py
@@ -55,3 +61,9 @@ mutations: $(VENV)/.installed-dev ## Take each guard out, and see that its test 
 .PHONY: chaos
 chaos: $(VENV)/.installed-dev ## Inject FAULTS (30) by SEED (1) on STORE (single, standby, sentinel or cluster), then verify.
 	$(BIN)/python -m tests.chaos --seed $(or $(SEED),1) --faults $(or $(FAULTS),30) --store $(or $(STORE),single) $(ARGS)
+
+.venv-bench/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet 'pip>=25.1'
+	.venv-bench/bin/python -m pip install --quiet --disable-pip-version-check --group bench
+	@touch $@
