@@ -38,6 +38,10 @@ class KafkaTrouble(PoolStreamError):
     """Kafka did not answer, or refused. Trying again may help."""
 
 
+class Forbidden(KafkaTrouble):
+    """This Kafka user lacks a permission."""
+
+
 def producer(config: Config, **properties: Any) -> Producer:
     return _client(Producer, config, _PRODUCER_DEFAULTS, {"enable.idempotence": True} | properties)
 
@@ -68,8 +72,9 @@ def admin(config: Config, **properties: Any) -> AdminClient:
 def trouble(config: Config, doing: str, cause: KafkaException | KafkaError | str) -> KafkaTrouble:
     error = cause.args[0] if isinstance(cause, KafkaException) else cause
     text = redactor(config)(error.str() if isinstance(error, KafkaError) else str(error)).rstrip(".")
+    kind = KafkaTrouble
     if "uthoriz" in text:
-        mend = "Grant the permissions in docs/security.md"
+        kind, mend = Forbidden, "Grant the permissions in docs/security.md"
     elif any(word in text for word in ("SASL", "SSL", "uthenticat")):
         mend = "Check the security settings under `kafka`"
     elif not isinstance(error, KafkaError) or error.code() in _UNREACHABLE:
@@ -77,7 +82,7 @@ def trouble(config: Config, doing: str, cause: KafkaException | KafkaError | str
     else:
         mend = "If it lasts, see the brokers' logs"
     servers = config.kafka.get("bootstrap.servers", "localhost:9092")
-    return KafkaTrouble(f"Kafka at {servers} could not {doing}: {text}. {mend}.")
+    return kind(f"Kafka at {servers} could not {doing}: {text}. {mend}.")
 
 
 def _client(

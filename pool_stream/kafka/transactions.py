@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -97,6 +98,9 @@ class Transactor:
 
     def _abort(self, doing: str, error: KafkaException | TimeoutError, refused: set[str] | None) -> Aborted:
         message = str(self._trouble(doing, error))
+        if isinstance(error, KafkaException) and error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            self._renew()  # the broker may have opened no transaction, and then takes an abort for a fatal error
+            return Aborted(message, refused)
         if isinstance(error, KafkaException) and not error.args[0].fatal():
             try:
                 self._producer.wait(self._producer.abort, _CALL_S)
@@ -168,6 +172,7 @@ class _Producer:
                 except KafkaException as error:
                     if error.args[0].code() != KafkaError._STATE:
                         self._failed[topic] = error.args[0]
+                    self._raise_if_denied()
                     raise
         # Before the offsets: a successor's marker must land behind every record of a worker that passes the fence.
         self._flush(deadline)
@@ -193,9 +198,19 @@ class _Producer:
         for topic, error in self._failed.items():
             raise KafkaException(KafkaError(error.code(), f"topic {topic}: {error.str()}"))
         if left or self._undelivered.total():
+            self._raise_if_denied()
             raise KafkaException(
                 KafkaError(KafkaError._MSG_TIMED_OUT, f"no delivery to {', '.join(sorted(self.refused())[:5])}")
             )
+
+    def _raise_if_denied(self) -> None:
+        """Records for a forbidden topic are merely purged. The cause comes with the next transactional call."""
+        try:
+            self._client.begin_transaction()  # within a transaction it does nothing else
+        except KafkaException as error:
+            if (code := error.args[0].code()) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                topics = " or ".join(sorted(self.refused())[:5])
+                raise KafkaException(KafkaError(code, f"not authorized to write to {topics}")) from None
 
     def _delivered(self, error: KafkaError | None, message: Message) -> None:
         if error is None:
@@ -215,8 +230,9 @@ class _Producer:
                 future.set_result(call())
             except Exception as error:
                 future.set_exception(error)
-        self._client.purge(blocking=False)
-        self._client.poll(0)
+        with suppress(KafkaException):  # a fatal error is raised again here
+            self._client.purge(blocking=False)
+            self._client.poll(0)
         del self._client  # here, since its destructor can block too
 
 

@@ -11,9 +11,9 @@ import structlog
 from pool_stream import __version__
 from pool_stream.config.model import Config
 from pool_stream.kafka import history, journal
-from pool_stream.kafka.clients import KafkaTrouble
+from pool_stream.kafka.clients import Forbidden, KafkaTrouble
 from pool_stream.kafka.lanes import JOURNAL, Layout
-from pool_stream.kafka.topics import Cluster
+from pool_stream.kafka.topics import Cluster, all_topic_names, read_topic_names
 from pool_stream.store.jobs import run_all
 from pool_stream.store.link import StoreTrouble
 from pool_stream.store.notes import Notes
@@ -174,7 +174,13 @@ class Worker:
 
 def _prepare_topics(cluster: Cluster) -> Layout:
     """Raises MissingTopics or JournalUnusable if this worker must not start."""
-    topics = cluster.ensure_topics()
+    try:
+        topics = cluster.ensure_topics()
+    except Forbidden as trouble:
+        topics, own = cluster.describe(all_topic_names(cluster.config)), cluster.config.topics
+        if not topics.keys() >= {*read_topic_names(cluster.config), own.drops, own.dead_letters}:
+            raise
+        log.warning(f"{trouble} Only the pools that use such a topic wait for it.")
     layout = Layout(cluster.config.topics, topics)
     for message in history.first_records(cluster, layout.of_role(JOURNAL)).values():
         journal.decode(message.value(), layout.journal.partitions)
