@@ -4,7 +4,6 @@ import json
 import time
 from collections import Counter
 from contextlib import suppress
-from itertools import islice
 from random import Random
 
 from pool_stream.kafka.clients import KafkaTrouble
@@ -23,17 +22,19 @@ _MAX_STAGGER_S = 2.0  # between the faults of an episode
 
 
 def deal(seed, store, count, names=None):
-    """Episodes of faults that can run together. No kind comes again before all have come."""
+    """Episodes: the next fault of a shuffled deck, with the nearest ones that can run beside it."""
     random = Random(seed)
     kinds = [FAULTS[name] for name in names] if names else [one for one in FAULTS.values() if store in one.stores]
-    deck = list(islice((one for _ in range(count) for one in random.sample(kinds, len(kinds))), count))
-    while deck:
+    kinds += [one for one in kinds if one.stores == (store,)] * 2  # these are why the store was chosen
+    deck = [one for _ in range(count) for one in random.sample(kinds, len(kinds))]
+    while count:
         episode, taken = [], set()
         for one in list(deck):
-            if taken.isdisjoint(one.parts):
+            if len(episode) < count and taken.isdisjoint(one.parts):
                 episode.append(one)
                 taken |= one.parts
                 deck.remove(one)
+        count -= len(episode)
         yield episode
 
 

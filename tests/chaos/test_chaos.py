@@ -25,6 +25,7 @@ def test_the_promises_hold_through_a_short_campaign(tmp_path):
 @pytest.mark.parametrize("store", STORES)
 def test_a_seed_deals_the_same_episodes_and_every_kind_of_fault(store):
     kinds = {name for name, fault in FAULTS.items() if store in fault.stores}
-    episodes = list(deal(7, store, len(kinds)))
-    assert episodes == list(deal(7, store, len(kinds))) != list(deal(8, store, len(kinds)))
-    assert sorted(fault.name for episode in episodes for fault in episode) == sorted(kinds)
+    episodes = list(deal(7, store, 100))
+    assert episodes == list(deal(7, store, 100)) != list(deal(8, store, 100))
+    dealt = [fault.name for episode in episodes for fault in episode]
+    assert (len(dealt), set(dealt)) == (100, kinds)
