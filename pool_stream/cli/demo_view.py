@@ -43,7 +43,7 @@ def _directions(stage: Stage) -> str:
     program = "pool-stream" if shutil.which("pool-stream") or not script.exists() else shlex.quote(str(script))
     return (
         f"\nStatus page: http://{stage.worker.http}/\n"
-        "To look around from another terminal (and edit that file: the worker reloads it):\n"
+        "Try this in another terminal, or edit that file, which the worker reloads:\n"
         f"  export POOL_STREAM_CONFIG={shlex.quote(str(stage.worker.config_path))}\n"
         f"  {program} explain {POOL_ID} v100\n"
     )
@@ -113,4 +113,4 @@ def _summarise(console: Console, tally: Tally) -> None:
     console.print(f"\nDispatches: {queues}. Reviewed so far: {tally.outcomes:,}.")
     console.print(f"Recalls dropped as duplicates of a dispatch: {tally.duplicates:,}.")
     console.print(f"Dispatched twice: {tally.dispatched_twice:,}. Unaccounted for: {tally.vanished:,}.", style="bold")
-    console.print("\nAll servers are stopped and their data is removed. To start on your own topics: pool-stream init")
+    console.print("\nThe servers and their data are gone. For your own topics: pool-stream init")

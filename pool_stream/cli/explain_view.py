@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 
 from pool_stream.cli.display import console, score, table, text
-from pool_stream.domain.times import format_duration
 
 Fields = Mapping[str, Any]
 
@@ -57,8 +56,7 @@ def _rules(rules: Fields | None) -> Iterator[tuple[str, str]]:
         return
     for name in _RULES_SHOWN:
         if (value := rules.get(name)) is not None:
-            is_duration = name in ("max_age", "dedup_ttl")
-            yield name, format_duration(value) if is_duration else value if isinstance(value, str) else _json(value)
+            yield name, value if isinstance(value, str) else _json(value)
 
 
 def _searched(topic: Fields) -> tuple[str, str, str]:

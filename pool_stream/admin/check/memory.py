@@ -16,8 +16,9 @@ from pool_stream.store.shards import StoredPool
 from pool_stream.store.topology import show
 from pool_stream.worker.context import wall_clock
 
-ITEM_BYTES = 290  # besides its labels, its payload, and its id, which is stored twice
-MARK_BYTES = 300  # besides its id
+ITEM_BYTES = 200  # besides its labels, its payload, and its id, which is stored twice
+MARK_BYTES = 300  # at most, besides its id
+_ROUNDING = 1.2  # the allocator has size classes
 _USUAL_ID_BYTES = 20
 _SAMPLE = 200
 _HEADROOM = 1.25  # for fragmentation, the outbox and clients' buffers
@@ -53,7 +54,8 @@ def estimate(copy: StoredPool) -> Job[Need]:
     sample = yield from queries.top(copy, _SAMPLE, now)
     id_bytes = fmean([len(item.item_id.encode()) for item in sample] or [_USUAL_ID_BYTES])
     contents = [len(msgspec.json.encode(item.labels)) + len(item.payload) for item in sample]
-    item_bytes = ITEM_BYTES + 2 * id_bytes + fmean(contents or [len(msgspec.json.encode(rules.labels))])
+    content_bytes = fmean(contents or [len(msgspec.json.encode(rules.labels))])
+    item_bytes = ITEM_BYTES + _ROUNDING * (2 * id_bytes + content_bytes)
     mark_bytes = MARK_BYTES + id_bytes
     rate = sum(queue["throughput"] for queue in report.get("queues", {}).values())
     rate = rate or (rules.pacing.policy == "fixed" and rules.pacing.rate) or 0

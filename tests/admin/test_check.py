@@ -1,0 +1,126 @@
+"""`check`."""
+
+import pytest
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from pool_stream.admin.check import memory
+from pool_stream.demo.servers import LocalRedis
+from pool_stream.domain.events import Recall
+from pool_stream.domain.state import Sent, Settlement
+from pool_stream.kafka import journal
+from pool_stream.store import changes, upkeep
+from pool_stream.store.changes import Span
+from pool_stream.store.jobs import run
+from tests.support.deployment import now_ms, pool, recall
+from tests.support.servers import ask
+from tests.support.waiting import wait_for
+
+SMALL = {"capacity": 100, "pacing": {"policy": "adaptive"}}
+
+
+def complaints(said):
+    return [
+        f"{one['level']} {one['subject']}: {one['message']}" for one in said.json["findings"] if one["level"] != "ok"
+    ]
+
+
+def test_offline_it_reads_kafka_properties_and_needs_no_server(deployment, cli, nowhere):
+    kafka = {"bootstrap.servers": nowhere, "security.protocol": "ssl", "ssl.ca.location": "not-on-this-machine.pem"}
+    deployment.configure({"video": pool()}, create=False, kafka=kafka, redis={"url": f"redis://{nowhere}"})
+    assert "is valid: 1 pool," in cli("check", "--offline").out
+    deployment.configure(create=False, kafka=kafka | {"lingr.ms": 5})
+    line = deployment.config.locate("kafka", "lingr.ms")
+    assert f'{line}: kafka: No such configuration property: "lingr.ms"' in cli("check", "--offline", status=2).err
+
+
+def test_missing_topics_fail_only_when_they_may_not_be_created(deployment, cli):
+    deployment.configure({"video": pool(**SMALL)}, create=False)
+    (missing,) = complaints(cli("check", "--json"))
+    assert missing.startswith("warning topics") and deployment.recalls in missing
+    deployment.configure(create=False, topics=deployment.settings["topics"] | {"create": False})
+    assert "Create them" in cli("check", status=1).out
+
+    deployment.configure(topics=deployment.settings["topics"] | {"create": True})
+    wait_for(lambda: not complaints(cli("check", "--json", status=None)), "a clean check")
+
+
+def test_each_unfit_topic_is_named_with_its_mend(deployment, cli, name, kafka_bootstrap):
+    deployment.configure({"video": pool(**SMALL)}, create=False)
+    unfit = {
+        "recalls": {"retention.bytes": "1000000"},
+        "outcomes": {"retention.ms": "3600000"},
+        "journal": {"cleanup.policy": "compact"},
+        "drops": {"retention.ms": "60000"},
+        "dead-letters": {"retention.bytes": "1000000"},
+        "video.q": {"max.message.bytes": "10000"},
+    }
+    admin = AdminClient({"bootstrap.servers": kafka_bootstrap})
+    for future in admin.create_topics([NewTopic(f"{name}.{one}", 2, config=unfit[one]) for one in unfit]).values():
+        future.result(60)
+    wait_for(lambda: len(deployment.cluster.describe(f"{name}.{one}" for one in unfit)) == len(unfit), "the topics")
+    deployment.send(map(recall, range(3)))
+    for future in admin.delete_records([TopicPartition(deployment.recalls, 0, 1)]).values():
+        future.result(60)
+    deployment.producer.produce(f"{name}.journal", journal.encode(journal.Takeover("w", partitions=1, at=0)), b"key")
+    deployment.producer.flush(60)
+
+    found = sorted(complaints(cli("check", "--json", status=1)))
+
+    starts = [
+        "error journal: The journal had 1 partitions and now has 2",
+        f"error topic {name}.journal: cleanup.policy is compact",
+        f"error topic {name}.outcomes: It keeps records for 1h, but a restore of Redis reads back 2d",
+        f"error topic {name}.recalls: retention.bytes is 1000000 and a partition reaches back only",
+        f"error topic {name}.video.q: max.message.bytes is 10000",
+        f"warning topic {name}.dead-letters: retention.bytes is 1000000, so a flood",
+        f"warning topic {name}.drops: It keeps records for 1m",
+    ]
+    assert [one[: len(start)] for one, start in zip(found, starts, strict=True)] == starts
+
+
+@pytest.mark.parametrize("flavor", ["redis-7", "valkey"])
+def test_an_unfit_redis_is_named_with_its_mend(deployment, cli, redis_url, flavor):
+    with LocalRedis(flavor=flavor) as server:
+        standby = {"url": f"redis://app:hunter2@{server.address}", "capacity_fraction": 0.5}
+        deployment.configure(
+            {"video": pool(**SMALL | {"capacity": 200_000})}, redis={"url": redis_url, "standby": standby}
+        )
+
+        def complaint(*command):
+            ask(server, *command)
+            said = cli("check", "--json", status=None)
+            assert "hunter2" not in said.out + said.err
+            (found,) = complaints(said)
+            return found
+
+        assert "Check the user and password in redis.standby.url" in complaint("PING")
+        assert "refused to run a script" in complaint(
+            "ACL", "SETUSER", "app", "on", ">hunter2", "~*", "+@all", "-script"
+        )
+        assert "may not run XADD, ZADD" in complaint("ACL", "SETUSER", "app", "+@all", "-zadd", "-xadd")
+        ask(server, "ACL", "SETUSER", "app", "+@all")
+        short = complaint("CONFIG", "SET", "maxmemory", "20mb")
+        assert short.startswith("warning memory standby") and "lower capacity_fraction" in short
+        assert "maxmemory-policy allkeys-lru" in complaint("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+
+
+@pytest.mark.parametrize(("id_bytes", "payload_bytes"), [(8, 10), (36, 400)])
+def test_the_memory_estimate_is_near_what_redis_uses(deployment, own_redis, id_bytes, payload_bytes):
+    deployment.configure({"video": pool(capacity=20_000)}, create=False, redis={"url": own_redis.url})
+    stored, now = deployment.stored(), now_ms()
+    run(upkeep.position(stored, upkeep.Positioning(create=True), now))
+    ids = [f"{number:0{id_bytes}}" for number in range(20_000)]
+    payload = b'"%b"' % (b"x" * payload_bytes)
+    recalls = [Recall("video", item_id, now, {"risk": int(item_id) / 7}, payload) for item_id in ids]
+    sent = [Settlement(item_id, now + 1, Sent("0123456789abcdef-123", "vendor_a", now, now)) for item_id in ids]
+
+    def used():
+        with deployment.stores.links[0].nodes()[0].client() as client:
+            info = client.info("memory")
+        return info["used_memory"] - info["mem_clients_normal"] - info["used_memory_scripts"]
+
+    empty = used()
+    for change, records, most in ((changes.admit, recalls, 1.25), (changes.settle, sent, 2)):
+        run(change(stored, [Span(None, 0, 0, records)], now))
+        assert 0.9 < run(memory.estimate(stored)).now / (used() - empty) < most

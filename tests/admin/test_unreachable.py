@@ -1,0 +1,29 @@
+"""Every command names the server that it can't reach, and no password."""
+
+import pytest
+
+from pool_stream.admin import lag
+from pool_stream.kafka import topics
+from pool_stream.store import upkeep
+from pool_stream.store.jobs import run
+from tests.support.deployment import now_ms, pool
+
+REPLAY = "replay video --from earliest"
+
+
+@pytest.mark.parametrize("command", ["status", "top video", "rescore video", REPLAY, "acknowledge video", "prune"])
+def test_without_redis(deployment, cli, nowhere, command):
+    deployment.configure({"video": pool()}, create=False, redis={"url": f"redis://:hunter2@{nowhere}"})
+    said = cli(*command.split(), status=1)
+    assert said.err.startswith(f"error: Redis (primary) at {nowhere} can't be used")
+    assert "hunter2" not in said.out + said.err
+
+
+@pytest.mark.parametrize(("command", "status"), [("status", 0), ("check", 1), ("explain video x", 1), (REPLAY, 1)])
+def test_without_kafka(deployment, cli, nowhere, monkeypatch, command, status):
+    monkeypatch.setattr(topics, "TIMEOUT_S", 0.5)
+    monkeypatch.setattr(lag, "PATIENCE_S", 0.2)
+    deployment.configure({"video": pool()}, create=False, kafka={"bootstrap.servers": nowhere})
+    run(upkeep.position(deployment.stored(), upkeep.Positioning(create=True), now_ms()))
+    said = cli(*command.split(), status=status)
+    assert f"Kafka at {nowhere} could not" in said.out + said.err
