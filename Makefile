@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: bench bench-more schemas fuzz help demo test lint constraints
+.PHONY: metrics bench bench-more schemas fuzz help demo test lint constraints
 
 help: ## List these targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
@@ -34,6 +34,9 @@ bench-more: $(VENV)/.installed-dev ## Measure latency, dispatch, growth, recover
 
 schemas: $(VENV)/.installed ## Write schemas/ again from the record types.
 	$(BIN)/python schemas/generate.py
+
+metrics: $(VENV)/.installed ## Write the tables of docs/metrics.md again from the declarations.
+	$(BIN)/python -m tests.deploy.metric_tables
 
 constraints: ## Pin the newest versions that pyproject.toml allows. Use the oldest Python supported.
 	$(PYTHON) -m venv --clear build/constraints
