@@ -75,11 +75,11 @@ def _chart(title: str, at_s: Sequence[float], lines: Mapping[str, Series], legen
         allow_interruptions=True,
         show_legend=legend,
         legend_at_bottom=True,
-        legend_at_bottom_columns=max(4, len(lines)),
+        legend_at_bottom_columns=len(lines),
         truncate_legend=-1,
         x_title=unit,
         xrange=(0, at_s[-1] / unit_s),
-        range=(-0.02 * highest, 1.05 * highest),  # so that the axis hides no line at zero
+        range=(0, 1.05 * highest),
         max_scale=8,
         value_formatter=lambda value: f"{value:,.10g}",
         x_value_formatter=lambda value: f"{value:g}",

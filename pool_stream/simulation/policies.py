@@ -5,7 +5,7 @@ from math import log10
 from typing import Any
 
 from pool_stream.domain.events import Recall
-from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.rules import PacingRules, PoolRules
 from pool_stream.domain.times import format_duration
 from pool_stream.simulation.engine import Order
 from pool_stream.simulation.world import World
@@ -25,13 +25,7 @@ class Setting:
 
 
 def as_configured(rules: PoolRules) -> Setting:
-    pacing = rules.pacing
-    detail = {
-        "adaptive": f"target wait {format_duration(pacing.target_wait_ms)}",
-        "uplift": f"x {pacing.uplift:.2f}",
-        "fixed": f"{pacing.rate or 0:.3g} a second",
-    }[pacing.policy]
-    return Setting(f"by score; {pacing.policy}, {detail}", rules)
+    return Setting(f"by {rules.score}; {_pacing(rules.pacing)}; capacity {rules.capacity:,}", rules)
 
 
 def settings_of(policy: str, world: World) -> list[Setting]:
@@ -48,14 +42,27 @@ def settings_of(policy: str, world: World) -> list[Setting]:
     if policy == "fixed":
         peak = max(shift.reviewers for shift in scenario.shifts) * 1000 / scenario.handling
         rates = dict.fromkeys(float(f"{rate:.3g}") for rate in (*(scenario.capacity() * x for x in FIXED_LOADS), peak))
-        return [as_configured(_paced(rules, policy="fixed", rate=rate)) for rate in rates]
+        return [_by_score(_paced(rules, policy="fixed", rate=rate)) for rate in rates]
     if policy == "clairvoyant":
         if traffic.violations is None:
             return []
         return [Setting("only violations, by true harm; adaptive", adaptive, lambda recall: _harm(world, recall))]
     if policy == "adaptive":
-        return [as_configured(adaptive)]
-    return [as_configured(_paced(rules, policy="uplift", uplift=float(policy.removeprefix("uplift-"))))]
+        return [_by_score(adaptive)]
+    return [_by_score(_paced(rules, policy="uplift", uplift=float(policy.removeprefix("uplift-"))))]
+
+
+def _pacing(pacing: PacingRules) -> str:
+    detail = {
+        "adaptive": f"target wait {format_duration(pacing.target_wait_ms)}",
+        "uplift": f"x {pacing.uplift:.2f}",
+        "fixed": f"{pacing.rate or 0:.3g} a second",
+    }[pacing.policy]
+    return f"{pacing.policy}, {detail}"
+
+
+def _by_score(rules: PoolRules) -> Setting:
+    return Setting(f"by score; {_pacing(rules.pacing)}", rules)
 
 
 def _paced(rules: PoolRules, **pacing: Any) -> PoolRules:
@@ -67,7 +74,7 @@ def _by_capacity(about: str, world: World, order: Order) -> list[Setting]:
     rules = _paced(world.rules, policy="adaptive")
     fresh = min(rules.capacity, max(10, round(FRESH_S * world.scenario.capacity())))
     return [
-        Setting(f"{about}; adaptive, capacity {capacity:,}", replace(rules, capacity=capacity), order)
+        Setting(f"{about}; adaptive; capacity {capacity:,}", replace(rules, capacity=capacity), order)
         for capacity in dict.fromkeys((rules.capacity, fresh))
     ]
 

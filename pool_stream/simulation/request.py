@@ -9,7 +9,7 @@ from pool_stream.config.model import Config
 from pool_stream.domain.errors import UsageError
 from pool_stream.domain.formula import compile_scorer
 from pool_stream.domain.rules import PoolRules, QueueRules
-from pool_stream.domain.times import format_duration, format_time
+from pool_stream.domain.times import format_time
 from pool_stream.domain.wording import shown
 from pool_stream.files.checks import unknown_pool
 from pool_stream.files.reader import Hints, file_name
@@ -22,6 +22,7 @@ from pool_stream.simulation.traffic import Traffic
 from pool_stream.simulation.world import World
 
 DEFAULT_SCENARIO = "steady"
+EXAMPLE_SCORE = "risk * (10 + views)"
 DEFAULT_COVERAGE = 0.2
 SHORTEST_MS = 60_000  # for recorded traffic that came all at once
 
@@ -100,9 +101,9 @@ def _pool(config: Config, pool_id: str | None, notes: list[str]) -> PoolRules:
 def _own_pool(scenario: Scenario, notes: list[str]) -> PoolRules:
     risk, views = scenario.label("risk"), scenario.label("views")
     labels, score = {risk: 0, views: 0}, f"label({risk!r}) * (10 + label({views!r}))"
-    notes.append("There is no configuration, so the pool has default settings and the score risk * (10 + views).")
+    notes.append(f"There is no configuration, so the pool has default settings and the score {EXAMPLE_SCORE}.")
     queues = {name: QueueRules(name, weight) for name, weight in scenario.queues.items()}
-    return PoolRules("example", compile_scorer(labels, score), queues, labels, score)
+    return PoolRules("example", compile_scorer(labels, score), queues, labels, EXAMPLE_SCORE)
 
 
 def _recorded(
@@ -173,6 +174,6 @@ def _absent_labels(traffic: Traffic, rules: PoolRules) -> list[str]:
 def _model(scenario: Scenario) -> str:
     most = max(shift.reviewers for shift in scenario.shifts)
     return (
-        f"Reviewers are modelled: up to {most:,}, who take {format_duration(scenario.handling)} an item on average "
+        f"Reviewers are modelled: up to {most:,}, who take {scenario.handling / 1000:,.4g} s an item on average "
         f"(lognormal, sigma {scenario.spread:g}) and are never wrong."
     )

@@ -40,10 +40,13 @@ def tables(study: Study) -> Iterator[Table]:
     yield _by_band(study, "Median wait, by score", lambda band: seconds(band.wait_p50_s), waiting)
     if any(result.measures.counts["evicted"] for result in study.policies.values()):
         yield _by_band(study, "Evicted, by score", lambda band: f"{band.evicted:,}")
-    settings = [[name, result.setting] for name, result in study.policies.items()]
-    yield Table(
-        "Settings", ["Policy", "Order and pacing"], settings, 2, "Of several settings tried, the best is shown."
+    settings = [[name, printable(result.setting)] for name, result in study.policies.items()]
+    tuned = (
+        "A baseline with several settings is shown at its best."
+        if study.policies.keys() - {CONFIGURED, AGAINST}
+        else ""
     )
+    yield Table("Settings", ["Policy", "Order and pacing"], settings, 2, tuned)
 
 
 def seconds(value: float | None) -> str:
@@ -78,6 +81,8 @@ def _results(study: Study) -> Table:
     caption = "Idle is the share of reviewers' time without an item while the pool had one."
     if study.violating_views is not None:
         caption += f" Unreviewed, the violating items would get {study.violating_views:,} more views."
+    if study.violations is None:
+        caption += " The mean score is that of the reviewed items, by the configured formula."
     return Table("Results", ["Policy", *columns], rows, caption=caption)
 
 
@@ -99,7 +104,7 @@ def _differences(difference: Difference) -> Iterator[Table]:
 
 
 def _one_sided(name: str, other: str, side: OneSided) -> Table:
-    truths = {None: NOTHING, True: "yes", False: "no"}
+    truths = {None: "unknown", True: "yes", False: "no"}
     rows = [
         [printable(e.item_id), e.other_fate, truths[e.violating], _score(e.score), _score(e.against_score)]
         for e in side.examples
