@@ -31,6 +31,8 @@ def measure(program, servers):
     require(
         survey.counts["expired"] and survey.counts["reviewed"], "nothing expired or was reviewed; give more --seconds"
     )
+    due = program.scaled(DISPATCH_RATE) * program.options.seconds
+    require(len(dispatches) > 0.9 * due, f"the worker sent {len(dispatches)} of {due} items; use a lower --scale")
     require_no_doubles(dispatches)
     program.figure("ids recalled", survey.counts["recalled"])
     program.figure(f"marks left of {len(dispatches):,} dispatches", survey.marks)

@@ -19,8 +19,8 @@ import orjson
 from confluent_kafka import IsolationLevel
 
 from benchmarks.harness.checks import require
-from benchmarks.harness.deployment import LATE_MS, Deployment, lateness_ms, now_ms, require_no_doubles, sending
-from benchmarks.harness.program import Program
+from benchmarks.harness.deployment import LATE_MS, Deployment, Usage, lateness_ms, now_ms, require_no_doubles, sending
+from benchmarks.harness.program import Program, progress
 from benchmarks.workloads import videos
 from pool_stream.demo.servers import LocalRedis
 from pool_stream.store import queries
@@ -89,6 +89,7 @@ def stock_with_marks(stage, dispatches, count):
     stage.send(values[:count])
     worker = stage.start()
     stage.wait_for(lambda: stage.survey().counts["reviewed"] >= count, "the first half to be reviewed", poll_s=0.2)
+    progress(f"{count:,} items are dispatched and reviewed; filling the pool again")
     stage.change("video", sending(RATE))
     stage.wait_for(lambda: "rules reloaded" in worker.log, "the lower rate")
     stage.take_in(values[count:])
@@ -101,16 +102,17 @@ def flush(program, servers):
     pools = {"video": sending(20_000, capacity=count), "other": sending(RATE)}
     with Deployment(servers, pools) as stage, stage.reviewers(answer=True) as dispatches:
         recalled = stock_with_marks(stage, dispatches, count)
+        progress("Deleting the pool's keys")
         before = stage.survey()
         servers.nodes[0].eval(DELETE, 0, f"{stage.stored('video').shards[0].keys[0]}*")
-        since = now_ms()
+        since, at_flush = now_ms(), Usage.of(stage)
 
         def is_restored():
             survey = stage.survey()
             return not (survey.empty_shards or survey.behind) and survey.marks >= before.marks and survey.size
 
         stage.wait_for(is_restored, "the restore", poll_s=0.2)
-        whole_s, what = (now_ms() - since) / 1000, f"flush of {before.size:,} items and {before.marks:,} marks"
+        restore, what = Usage.of(stage) - at_flush, f"flush of {before.size:,} items and {before.marks:,} marks"
         program.figure(f"{what}: dispatch resumes", wait_s(stage, dispatches, since), "s", "at most", 15)
         held = {item_id for page in queries.held_ids(stage.stored("video")) for item_id in page}
         wait_s(stage, dispatches, until := now_ms())  # so that all that left before the walk has been read
@@ -118,7 +120,8 @@ def flush(program, servers):
     missing = recalled - held - {one.item_id for one in dispatches if one.pool_id == "video"}
     require(not missing, f"{len(missing)} items are neither in the restored pool nor dispatched")
     require_no_doubles(dispatches)
-    program.figure("flush: the pool is whole again", whole_s, "s")
+    program.figure("flush: the pool is whole again", restore.wall_s, "s")
+    program.figure("flush: CPU of the worker and Redis until then", restore.worker_s + restore.redis_s, "s")
     late_ms = max(lateness_ms([one for one in dispatches if one.pool_id == "other"], since, until))
     program.figure("flush: the other pool's latest round", late_ms, "ms", "at most", LATE_MS)
 

@@ -86,7 +86,7 @@ class Workload:
     batch: int = 2000  # for the alternatives
 
     def scaled(self, scale):
-        return replace(self, count=max(2, round(self.count * scale)), capacity=max(1, round(self.capacity * scale)))
+        return replace(self, count=max(2, round(self.count * scale)), capacity=max(10, round(self.capacity * scale)))
 
     def recalls(self):
         return self.source(self.pools)

@@ -158,7 +158,7 @@ class Deployment(Stage):
 
     def messages(self, topic):
         with self.reader(topic) as consumer:
-            while message := consumer.poll(TIMEOUT_S):
+            while (message := consumer.poll(TIMEOUT_S)) is not None:
                 if message.error():  # the end
                     return
                 yield message
@@ -172,7 +172,7 @@ class Deployment(Stage):
         def work(stop):
             with self.reader(self.queue) as consumer:
                 while not stop.is_set():
-                    if first := consumer.poll(0.1):
+                    if (first := consumer.poll(0.1)) is not None:
                         messages, read_at = [first, *consumer.consume(5000, 0)], now_ms()
                         batch = [_essentials(message.value(), read_at) for message in messages if not message.error()]
                         dispatches.extend(batch)
