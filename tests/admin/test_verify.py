@@ -189,9 +189,10 @@ def test_recalls_that_a_pool_never_had_to_read_are_not_judged(deployment):
     assert (report["ok"], report["unjudged"]) == (True, {"before_start": 2, "ignored": 1, "foreign": 1})
 
 
-def test_a_drop_behind_another_workers_open_transaction_is_waited_for(settled):
+def test_a_drop_behind_a_dead_workers_open_transaction_is_waited_for(settled):
     topic = settled.config.topics.drops
-    stalled = Producer({"bootstrap.servers": settled.bootstrap, "transactional.id": f"{settled.name}.stalled"})
+    dead_worker = {"transactional.id": f"{settled.name}.dead", "transaction.timeout.ms": 8000}  # the broker aborts it
+    stalled = Producer({"bootstrap.servers": settled.bootstrap} | dead_worker)
     stalled.init_transactions(30)
     stalled.begin_transaction()
     stalled.produce(topic, b"never committed")
@@ -199,11 +200,8 @@ def test_a_drop_behind_another_workers_open_transaction_is_waited_for(settled):
     lose(settled, "12")
     drop = {"item_id": "12", "reason": "evicted", "score": 13, "recalled_at": format_time(now_ms())}
     settled.send([{"pool_id": "video", "drops": [drop]}], topic)
-    ending = threading.Timer(8, stalled.abort_transaction, [30])  # after a verify that did not wait would have ended
-    ending.start()
 
     report = verify(settled)
-    ending.join()
     assert (report["ok"], report["unjudged"], report["read"]["drops"]) == (True, {}, 11)
 
 

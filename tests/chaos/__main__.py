@@ -18,7 +18,7 @@ parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--faults", type=int, default=30, help="how many to inject")
 parser.add_argument("--store", choices=STORES, default="single")
-parser.add_argument("--rate", type=int, default=500, help="records a second on the recall topic")
+parser.add_argument("--rate", type=int, default=400, help="records a second on the recall topic")
 parser.add_argument("--only", nargs="+", choices=FAULTS, metavar="FAULT", help=f"of: {', '.join(FAULTS)}")
 options = parser.parse_args()
 if unfit := [name for name in options.only or () if options.store not in FAULTS[name].stores]:

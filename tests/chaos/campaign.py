@@ -25,7 +25,7 @@ def deal(seed, store, count, names=None):
     """Episodes: the next fault of a shuffled deck, with the nearest ones that can run beside it."""
     random = Random(seed)
     kinds = [FAULTS[name] for name in names] if names else [one for one in FAULTS.values() if store in one.stores]
-    kinds += [one for one in kinds if one.stores == (store,)] * 2  # these are why the store was chosen
+    kinds = [one for one in kinds for _ in range(one.weight)]
     deck = [one for _ in range(count) for one in random.sample(kinds, len(kinds))]
     while count:
         episode, taken = [], set()

@@ -46,14 +46,15 @@ class Fault(NamedTuple):
     inject: Callable
     parts: frozenset
     stores: tuple
+    weight: int  # how many of it a deck has
 
 
 FAULTS = {}
 
 
-def fault(*parts, stores=tuple(STORES)):
+def fault(*parts, stores=tuple(STORES), weight=1):
     def register(inject):
-        FAULTS[inject.__name__] = Fault(inject.__name__, inject, frozenset(parts), stores)
+        FAULTS[inject.__name__] = Fault(inject.__name__, inject, frozenset(parts), stores, weight)
         return inject
 
     return register
@@ -174,12 +175,12 @@ def broker_killed(stage, random):
     stage.kafka.broker.start()
 
 
-@fault(KAFKA)
+@fault(KAFKA, weight=4)
 def commit_reply_lost(stage, random):
     lose_a_reply(stage, stage.kafka.proxy, is_end_txn)
 
 
-@fault(KAFKA)
+@fault(KAFKA, weight=2)
 def broker_cut_off(stage, random):
     stage.kafka.proxy.black_hole()
     time.sleep(random.uniform(1, 8))
@@ -195,7 +196,7 @@ def partition_added_and_rules_changed(stage, random):
     deployment.change("video", capacity=random.randrange(500, 3000), dedup_ttl=f"{random.randrange(5, 40)}s")
 
 
-@fault(STORE, stores=ONE_NODE)
+@fault(STORE, stores=ONE_NODE, weight=2)
 def script_reply_lost(stage, random):
     sha = random.choice([scripts.WRITE_RECALLS, scripts.WRITE, scripts.ACKNOWLEDGE]).sha.encode()
     lose_a_reply(stage, stage.store.proxy, lambda chunk: sha in chunk)
@@ -295,7 +296,7 @@ def journal_ends_in_a_marker(stage, random):
     stage.crew.fill()
 
 
-@fault(STORE, stores=("standby",))
+@fault(STORE, stores=("standby",), weight=3)
 def primary_flaps(stage, random):
     server = stage.store.server
     for _ in range(3):
@@ -307,7 +308,7 @@ def primary_flaps(stage, random):
         time.sleep(random.uniform(0.2, 2))
 
 
-@fault(STORE, stores=("standby",))
+@fault(STORE, stores=("standby",), weight=2)
 def primary_down_while_the_standby_serves(stage, random):
     stage.store.server.kill()
     stage.wait_for_dispatch(all)
@@ -321,14 +322,14 @@ def standby_down_and_back_empty(stage, random):
     stage.store.standby.start()
 
 
-@fault(STORE, stores=("sentinel",))
+@fault(STORE, stores=("sentinel",), weight=3)
 def failover_loses_writes(stage, random):
     stage.store.cut_replication()
     stage.wait_for_dispatch()
     stage.store.fail_over().start()
 
 
-@fault(STORE, stores=("cluster",))
+@fault(STORE, stores=("cluster",), weight=3)
 def cluster_node_dies(stage, random):
     node = stage.store.owner(a_shard(stage, random).slot)
     node.kill()
@@ -337,7 +338,7 @@ def cluster_node_dies(stage, random):
     node.start()
 
 
-@fault(STORE, stores=("cluster",))
+@fault(STORE, stores=("cluster",), weight=3)
 def slot_migrates(stage, random):
     slot = a_shard(stage, random, random.choice(["text", "video"])).slot
     source = stage.store.owner(slot)
