@@ -5,6 +5,7 @@ import socket
 import subprocess
 from collections import Counter
 from contextlib import closing
+from zlib import crc32
 
 import pytest
 from hypothesis import given
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from pool_stream.demo.servers import LocalKafka
 from pool_stream.domain.state import Item
+from pool_stream.kafka.topics import JOURNAL_PARTITIONS
 from pool_stream.worker import health
 from pool_stream.worker import metrics_catalog as catalog
 from pool_stream.worker.metrics_export import Exporter
@@ -75,21 +77,22 @@ def test_a_stuck_loop_fails_both_checks(idle):
 
 
 def test_two_workers_sum_to_what_the_topics_hold_also_after_one_leaves(deployment):
-    names = ["video", "audio", "text", "live", 'odd "name" \\ <b>é']
+    # A pool on every journal partition, so that each worker owns some.
+    candidates = [*(f'odd "name" \\ <b>é{number}' for number in range(100)), "video"]
+    names = list({crc32(name.encode()) % JOURNAL_PARTITIONS: name for name in candidates}.values())
+    pools = len(names)
     queues = {"a": {"topic": f"{deployment.name}.a"}, "b": {"topic": f"{deployment.name}.b"}}
     rules = pool(capacity=20, paused=True, queues=queues, must_review="risk == 99")
     deployment.configure(dict.fromkeys(names, rules))
     first, second = Served(deployment), Served(deployment)
-    wait_for(
-        lambda: scrape(first).sum("worker_pools") * scrape(second).sum("worker_pools") in (4, 6), "the pools' spread"
-    )
-    wait_for(lambda: scrape(first, second).sum("pool_state", state="paused") == 5, "the pools to be set up")
+    wait_for(lambda: all(0 < scrape(one).sum("worker_pools") < pools for one in (first, second)), "the pools' spread")
+    wait_for(lambda: scrape(first, second).sum("pool_state", state="paused") == pools, "the pools to be set up")
     risks, hour_ago = random.Random(1), now_ms() - 3_600_000
     deployment.send([recall(n, risks.random(), name) for name in names for n in range(100)], partition=None)
     deployment.send([recall("urgent", 99, recalled_at=hour_ago), b"{", recall("x", pool_id="nowhere")])
-    wait_for(lambda: scrape(first, second).sum("drops_total") == 400, "the evictions")
+    wait_for(lambda: scrape(first, second).sum("drops_total") == 80 * pools, "the evictions")
     wait_for(lambda: scrape(first, second).sum("pool_head_age_seconds", kind="must_review") >= 3600, "the head's age")
-    wait_for(lambda: scrape(first, second).sum("pool_items") == 101, "the sizes")
+    wait_for(lambda: scrape(first, second).sum("pool_items") == 20 * pools + 1, "the sizes")
     lowest_held = wait_for(lambda: deployment.survey().cutoff_score, "the cut-off")
     assert [sample.value for sample in scrape(first, second).find("pool_cutoff_score", pool="video")] == [lowest_held]
 
@@ -97,9 +100,11 @@ def test_two_workers_sum_to_what_the_topics_hold_also_after_one_leaves(deploymen
     sent = deployment.wait_for_dispatches(21)
     deployment.review([*sent[:10], sent[0], sent[0] | {"dispatch_id": "unknown"}])
     deployment.send([recall("urgent", 99)])
-    expected = {"recalls_total": 502, "dispatches_total": 101, "drops_total": 401, "dead_letters_total": 2}
-    expected |= {"outcomes_total": 12, "must_review_suppressed_total": 1, "queue_backlog": 91, "pool_items": 0}
-    expected |= {"dispatched_score_count": 101, "evicted_score_count": 400, "dispatch_wait_seconds_count": 101}
+    total = 20 * pools + 1
+    expected = {"recalls_total": 100 * pools + 2, "dispatches_total": total, "drops_total": 80 * pools + 1}
+    expected |= {"outcomes_total": 12, "must_review_suppressed_total": 1, "queue_backlog": total - 10}
+    expected |= {"dead_letters_total": 2, "pool_items": 0, "evicted_score_count": 80 * pools}
+    expected |= {"dispatched_score_count": total, "dispatch_wait_seconds_count": total}
     wait_for(lambda: (now := scrape(first, second)) and {n: now.sum(n) for n in expected} == expected, "the sums")
 
     both = scrape(first, second)
@@ -116,8 +121,8 @@ def test_two_workers_sum_to_what_the_topics_hold_also_after_one_leaves(deploymen
     assert linted.returncode == 0
 
     second.process.stop()
-    wait_for(lambda: scrape(first).sum("pool_state", state="running") == 5, "the other worker to report every pool")
-    assert scrape(first).sum("queue_backlog") == 91
+    wait_for(lambda: scrape(first).sum("pool_state", state="running") == pools, "the other worker to report every pool")
+    assert scrape(first).sum("queue_backlog") == total - 10
 
 
 def test_without_redis_a_worker_is_alive_and_unready_and_its_lag_is_what_waits(deployment, own_redis):
