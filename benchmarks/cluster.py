@@ -35,4 +35,4 @@ def measure(program, servers):
 
 
 if __name__ == "__main__":
-    Program("cluster", __doc__, own_servers=True).run(measure)
+    Program("cluster", __doc__, own_redis=True).run(measure)

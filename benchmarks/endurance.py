@@ -44,6 +44,6 @@ def measure(program, servers):
 
 
 if __name__ == "__main__":
-    program = Program("endurance", __doc__, own_servers=True)
+    program = Program("endurance", __doc__, own_redis=True)
     program.option("--seconds", type=positive(int), default=80)
     program.run(measure)

@@ -60,7 +60,8 @@ def fill(stage, recalls, capacity):
         if left:
             progress(f"{left:,} recalls left to send")
     stage.finish()
-    require((size := stage.survey().size) == capacity, f"the pool holds {size} items, not {capacity}")
+    survey = stage.survey()
+    require(0 <= capacity - survey.size <= survey.counts["dispatched"], f"the pool holds {survey.size} of {capacity}")
 
 
 def cost_us(stage, recalls, count):
@@ -130,5 +131,5 @@ def shapes(program, servers):
 PARTS = {"shapes": shapes, "sizes": sizes}
 
 if __name__ == "__main__":
-    program = Program("scale", __doc__, own_servers=True)
+    program = Program("scale", __doc__, own_redis=True)
     program.run_parts(PARTS)

@@ -33,18 +33,18 @@ def progress(text):
 
 
 class Program:
-    def __init__(self, name, method, *, own_servers=False):
+    def __init__(self, name, method, *, own_redis=False):
         self.name, self.figures, self.details = name, [], {}
         self.console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 140)
         parser = argparse.ArgumentParser(f"python -m benchmarks.{name}", None, method)
         parser.formatter_class = argparse.RawDescriptionHelpFormatter
         self._parser, self.option = parser, parser.add_argument
         self.option("--scale", type=positive(float), default=1.0, help="multiplies the sizes; targets are set for 1")
-        self.option("--redis", choices=FLAVORS, help="by default, the one on PATH")
+        self.option("--redis", choices=FLAVORS, help="start a private one of this kind")
         self.option("--out", type=Path, default=Path("build/bench"), help="the folder for the results")
-        parser.set_defaults(existing_servers=False)
-        if not own_servers:
-            self.option("--existing-servers", action="store_true", help=f"use those in {' and '.join(VARIABLES)}")
+        self._own_redis = own_redis
+        existing = VARIABLES[0] if own_redis else f"{' and '.join(VARIABLES)}, whose figures then include other clients"
+        self.option("--existing-servers", action="store_true", help=f"use {existing}")
 
     def choice(self, *flags, among, default=None):
         self.option(*flags, nargs="+", choices=among, default=list(default or among))
@@ -69,7 +69,7 @@ class Program:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             options.out.mkdir(parents=True, exist_ok=True)
-            with start_servers(options.redis, options.existing_servers) as servers:
+            with start_servers(options.redis, options.existing_servers, self._own_redis) as servers:
                 self.setting = {
                     "cores": os.cpu_count(),
                     "load": round(os.getloadavg()[0], 1),

@@ -44,12 +44,12 @@ class Servers:
 
 
 @contextmanager
-def start_servers(flavor=None, existing=False):
+def start_servers(flavor=None, existing=False, own_redis=False):
     with ExitStack() as stack:
-        if existing:
-            bootstrap, url = map(os.environ.get, VARIABLES)
-            require(bootstrap and url, f"--existing-servers needs {' and '.join(VARIABLES)}; set both")
-        else:
+        bootstrap, url = map(os.environ.get, VARIABLES) if existing else (None, None)
+        require(bootstrap or url or not existing, f"--existing-servers needs {' or '.join(VARIABLES)}; set one")
+        if not bootstrap:
             bootstrap = stack.enter_context(LocalKafka({"log.segment.delete.delay.ms": 0}, fast_start=False)).bootstrap
+        if flavor or not url or own_redis:
             url = stack.enter_context(LocalRedis(flavor=flavor)).url
         yield Servers(bootstrap, AdminClient({"bootstrap.servers": bootstrap, "log_level": 0}), url, [connect(url)])
