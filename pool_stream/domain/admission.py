@@ -6,18 +6,15 @@ from msgspec.structs import replace
 
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.events import Recall
-from pool_stream.domain.limits import MAX_ITEM_BYTES
-from pool_stream.domain.reentry import check_size, reenter
+from pool_stream.domain.reentry import SURELY_SMALL_BYTES, check_size, reenter
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.state import Changes, Item, Known, Mark, Withdrawal
-
-# JSON can grow when it is written again (1e15), but never this many times over.
-_SURELY_SMALL_BYTES = MAX_ITEM_BYTES // 8
 
 
 def admit(rules: PoolRules, known: Known, recalls: Sequence[Recall], arrivals: Iterable[int], now: int) -> Changes:
     changes = Changes()
     items, scorer = changes.items, rules.scorer
+    held, marked, newly_marked = known.items, known.marks, changes.marks
     stale_before = now - rules.max_age_ms
     plain_from = max(known.horizon, rules.ignore_before or 0, stale_before)
     admitted = withdrawals = 0
@@ -30,10 +27,10 @@ def admit(rules: PoolRules, known: Known, recalls: Sequence[Recall], arrivals: I
             elif (
                 at < plain_from
                 or item_id in items
-                or item_id in known.items
-                or item_id in known.marks
-                or item_id in changes.marks
-                or len(recall.value) > _SURELY_SMALL_BYTES
+                or item_id in held
+                or item_id in marked
+                or item_id in newly_marked
+                or len(recall.value) > SURELY_SMALL_BYTES
             ):
                 _offer(rules, known, changes, recall, arrival)
             else:  # nearly every recall: what `_offer` does with a fresh newcomer, without the calls

@@ -6,22 +6,23 @@ Every input record passes through here, so the usual case is checked inline and 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from pool_stream.domain.decoding_json import read_json
 from pool_stream.domain.decoding_mapping import reshaper
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.events import Outcome, Recall
-from pool_stream.domain.limits import MAX_ID_BYTES, MAX_LABELS
+from pool_stream.domain.limits import MAX_ID_BYTES, MAX_LABELS, MAX_NESTING
 from pool_stream.domain.times import EPOCH, LAST_TIME_MS, MILLISECOND, parse_time
 from pool_stream.domain.wording import shown
 
 T = TypeVar("T")
 
 _SURELY_SHORT = MAX_ID_BYTES // 4  # a character has at most four bytes
+_SURELY_WITHIN_LIMITS = 4 * MAX_LABELS  # bytes of a record; a label takes at least five
 _STATUSES = {"reviewed": "reviewed", "closed": "closed"}
 
 
@@ -44,6 +45,15 @@ class _WireRecall(Struct, gc=False):
     action: Any = None
 
 
+class _UsualRecall(Struct, gc=False):
+    pool_id: Annotated[str, Meta(min_length=1, max_length=_SURELY_SHORT)]
+    item_id: Annotated[str, Meta(min_length=1, max_length=_SURELY_SHORT)]
+    labels: dict[str, Any] = {}
+    recalled_at: Any = None
+    payload: Raw = Raw()
+    action: None = None
+
+
 class _WireOutcome(Struct, gc=False):
     pool_id: Any = None
     item_id: Any = None
@@ -57,6 +67,7 @@ RECALL_FIELDS = _WireRecall.__struct_fields__
 OUTCOME_FIELDS = _WireOutcome.__struct_fields__
 
 _wire_recall = msgspec.json.Decoder(_WireRecall).decode
+_usual_recall = msgspec.json.Decoder(_UsualRecall).decode
 _wire_outcome = msgspec.json.Decoder(_WireOutcome).decode
 _from_iso = datetime.fromisoformat
 
@@ -97,6 +108,21 @@ def _mapped(
 
 
 def _decode_recall(value: bytes | None, timestamp: int) -> Recall:
+    # Too small to pass a limit, and in ASCII: then the types of `_UsualRecall` are all the checking it needs.
+    if value and len(value) <= _SURELY_WITHIN_LIMITS and value.isascii():
+        try:
+            usual = _usual_recall(value)
+        except (ValueError, RecursionError):
+            return _decode_any_recall(value, timestamp)
+        if value.count(123) + value.count(91) <= MAX_NESTING:
+            at, payload = usual.recalled_at, bytes(usual.payload)
+            if at is not None or not 0 <= timestamp <= LAST_TIME_MS:
+                timestamp = _time("recalled_at", at, timestamp)
+            return Recall(usual.pool_id, usual.item_id, timestamp, usual.labels, b"" if payload == b"null" else payload)
+    return _decode_any_recall(value, timestamp)
+
+
+def _decode_any_recall(value: bytes | None, timestamp: int) -> Recall:
     wire = read_json(_wire_recall, value)
     pool_id, item_id, labels = wire.pool_id, wire.item_id, wire.labels or {}
     if type(pool_id) is not str or not 0 < len(pool_id) <= _SURELY_SHORT:

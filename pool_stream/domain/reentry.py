@@ -11,6 +11,7 @@ from pool_stream.domain.limits import MAX_ITEM_BYTES, MAX_LABELS
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.state import Item
 
+SURELY_SMALL_BYTES = MAX_ITEM_BYTES // 8  # of a record: JSON can grow when written again (1e15), but not this much
 _PAYLOAD = "\0payload"  # its name in `Item.set_at`
 
 
@@ -20,7 +21,8 @@ def reenter(rules: PoolRules, held: Item, recall: Recall) -> Item:
     item.first_recalled_at = min(held.first_recalled_at, recall.recalled_at)
     item.recalled_at = max(held.recalled_at, recall.recalled_at)
     item.must_review = item.must_review or held.must_review
-    check_size(item)
+    if item.labels is not recall.labels or item.payload is not recall.payload or len(recall.value) > SURELY_SMALL_BYTES:
+        check_size(item)
     return item
 
 

@@ -45,6 +45,7 @@ class Applied:
     gaps: set[str] = field(default_factory=set)  # lanes whose cursor was short of the span's start, or absent
     counts: Counter[str] = field(default_factory=Counter)
     evicted: int = 0  # by the scripts, and so not in `counts`
+    spent: object = None  # freeing a batch takes a tenth of its time, so the caller gets to choose when
 
 
 @dataclass(slots=True)
@@ -175,7 +176,7 @@ class _Attempt(Generic[R]):
         # One count of arrivals over all shards, so that ties between them leave in order too.
         first_arrival = 1 + max(read.facts.get("arrival", 0) for read in reads)
         field_of = dict(zip(item_ids, fields, strict=True))
-        calls, counts = [], []
+        calls, decided = [], []
         for shard, read in zip(shards, reads, strict=True):
             if read.result == "empty":
                 self.applied.gaps.update(lanes)
@@ -188,10 +189,11 @@ class _Attempt(Generic[R]):
             request = self._request(shard, read, known, changes, field_of)
             request |= {"cursors": moves, "arrival": first_arrival - 1 + len(records)}
             calls.append(shard.call(scripts.WRITE_RECALLS if self.grows else scripts.WRITE, request))
-            counts.append(changes.counts)
+            decided.append(changes)
+            self.applied.spent = records, fields, field_of, known, request, decided
         if len(records) > 1 and any(len(call.request) > _MAX_REQUEST_BYTES for call in calls):
             return "too_big"
-        return self._conclude((yield calls), counts) if calls else "ok"
+        return self._conclude((yield calls), decided) if calls else "ok"
 
     def _unapplied(self, cursors: dict[str, int], members: Sequence[int]) -> tuple[dict[str, list[int]], Sequence[int]]:
         """The cursor moves of a shard, and which of its records it has yet to apply."""
@@ -224,16 +226,16 @@ class _Attempt(Generic[R]):
             **writes.describe(changes, known, fields),
             **pool.writing(self.now),
             "read_stamp": read.facts["stamp"],
-            "expected": {"items": read.blobs[b"items"], "marks": read.blobs[b"marks"]},
+            "as_read": read.packed_blobs,
             "outbox": entries,
             "capacity": shard.capacity,
             "grows": self.grows,
         }
 
-    def _conclude(self, replies: list[Reply], counts: list[Counter[str]]) -> str:
-        for reply, counted in zip(replies, counts, strict=True):
+    def _conclude(self, replies: list[Reply], decided: list[Changes]) -> str:
+        for reply, changes in zip(replies, decided, strict=True):
             if reply.result == "ok":
-                self.applied.counts.update(counted)
+                self.applied.counts.update(changes.counts)
                 self.applied.evicted += reply.facts["evicted"]
         results = {reply.result for reply in replies}
         if "outbox_full" in results:

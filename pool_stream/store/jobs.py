@@ -33,6 +33,7 @@ class Reply(NamedTuple):
     result: str
     facts: dict[str, Any]
     blobs: dict[bytes, Any]
+    packed_blobs: bytes
 
 
 Job = Generator[list[Call], list[Reply], T]
@@ -45,16 +46,21 @@ def pack(value: object) -> bytes:
 
 
 class Flight(Generic[K, T]):
-    """Starts the jobs. Between calls of `step` their requests are with Redis, and the caller is free to work."""
+    """Jobs under way. After `send` or `step` their requests are with Redis, and the caller is free to work."""
 
     def __init__(self, jobs: Mapping[K, Job[T]]) -> None:
         self._results: dict[K, T | StoreTrouble] = {}
         self._waiting: list[tuple[K, Job[T], int, int]] = []
-        self._turn(((key, job, None) for key, job in jobs.items()))
+        self._turn((key, job, None) for key, job in jobs.items())
+
+    def send(self) -> None:
+        self._exchange.send()
 
     def step(self) -> None:
+        self.send()
         replies = self._exchange.replies()
         self._turn((key, job, replies[start:end]) for key, job, start, end in self._waiting)
+        self.send()
 
     def finish(self) -> dict[K, T | StoreTrouble]:
         while self._waiting:
@@ -95,8 +101,14 @@ class _Exchange:
         self._calls = calls
         self._replies: list[Any] = [None] * len(calls)
         self._sent: list[tuple[Node, Any, list[int]]] = []
+        self._is_sent = False
+
+    def send(self) -> None:
+        if self._is_sent:
+            return
+        self._is_sent = True
         by_node: dict[Node, list[int]] = {}
-        for index, call in enumerate(calls):
+        for index, call in enumerate(self._calls):
             try:
                 by_node.setdefault(call.link.node(call.slot), []).append(index)
             except StoreTrouble as trouble:
@@ -142,7 +154,7 @@ class _Exchange:
                     unknown.append(index)
             else:
                 facts = msgpack.unpackb(text)
-                self._replies[index] = Reply(facts["result"], facts, msgpack.unpackb(binary, raw=True) or {})
+                self._replies[index] = Reply(facts["result"], facts, msgpack.unpackb(binary, raw=True) or {}, binary)
         return unknown
 
     def _give_up(self, node: Node, connection: Any, indexes: list[int], error: Exception) -> None:

@@ -2,10 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
+
+import orjson
 
 from pool_stream.domain.state import NO_MARK, Changes, Item, Known
 from pool_stream.store import codec
+
+_Orders = defaultdict[tuple[str, str], list[Any]]  # (order, add or remove) -> score, member, score, member, ...
 
 
 def drop_hopeless(changes: Changes, known: Known, cutoff: float) -> None:
@@ -19,7 +24,8 @@ def drop_hopeless(changes: Changes, known: Known, cutoff: float) -> None:
     # Each held item that leaves the ranks, or sinks to the cut-off, may let one of them in after all.
     openings = sum(1 for item_id in held if item_id in items and _sinks(items[item_id], cutoff))
     if openings:
-        hopeless.sort(key=Item.rank)
+        hopeless.sort(key=attrgetter("arrival"))
+        hopeless.sort(key=attrgetter("score"), reverse=True)
         del hopeless[:openings]
     for item in hopeless:
         del items[item.item_id]
@@ -27,49 +33,64 @@ def drop_hopeless(changes: Changes, known: Known, cutoff: float) -> None:
     changes.counts["evicted"] += len(hopeless)
 
 
+def describe(changes: Changes, known: Known, fields: Mapping[str, bytes]) -> dict[str, Any]:
+    orders: _Orders = defaultdict(list)
+    request = {
+        "items": _items(changes, known, fields, orders),
+        "marks": _marks(changes, known, fields, orders),
+        "counts": {name: amount for name, amount in changes.counts.items() if amount},
+        "latest_until": max((mark.until for mark in changes.marks.values()), default=0),
+        "latest_expiry": max((mark.sent[-1].expires_at for mark in changes.marks.values() if mark.sent), default=0),
+        "orders": {
+            name: {"remove": orders[name, "remove"], "add": _with_printed_scores(orders[name, "add"])}
+            for name in {name for (name, _), entries in orders.items() if entries}
+        },
+    }
+    if changes.observations:
+        return request | {"observations": codec.to_msgpack(changes.observations)}
+    return request
+
+
 def _sinks(item: Item | None, cutoff: float) -> bool:
     return item is None or item.must_review or item.score <= cutoff
 
 
-def describe(changes: Changes, known: Known, fields: Mapping[str, bytes]) -> dict[str, Any]:
-    orders: defaultdict[str, dict[str, list[Any]]] = defaultdict(lambda: {"remove": [], "add": []})
-    items_set: list[bytes] = []
-    items_deleted: list[bytes] = []
+def _items(changes: Changes, known: Known, fields: Mapping[str, bytes], orders: _Orders) -> dict[str, Any]:
+    stored: list[bytes] = []
+    deleted: list[bytes] = []
     held, place_of, encode_item = known.items, codec.place_of, codec.encode_item
-    added = (orders["regular"]["add"], orders["must"]["add"])
+    added = (orders["regular", "add"], orders["must", "add"])
     for item_id, item in changes.items.items():
         field = fields[item_id]
         if item_id in held:
             old = held[item_id]
-            orders[codec.order_of(old)]["remove"] += (old.score, place_of(old) + field)
+            orders[codec.order_of(old), "remove"] += (old.score, place_of(old) + field)
         if item:
             place = place_of(item)
-            items_set += (field, encode_item(item, place))
+            stored += (field, encode_item(item, place))
             added[item.must_review].extend((item.score, place + field))
         else:
-            items_deleted.append(field)
+            deleted.append(field)
+    return _table_change(stored, deleted)
 
-    marks_set: list[bytes] = []
-    latest_until = latest_expiry = 0
+
+def _marks(changes: Changes, known: Known, fields: Mapping[str, bytes], orders: _Orders) -> dict[str, Any]:
+    stored: list[bytes] = []
     for item_id, mark in changes.marks.items():
         field = fields[item_id]
-        marks_set += (field, codec.encode_mark(mark))
-        latest_until = max(latest_until, mark.until)
-        for sent in known.marks.get(item_id, NO_MARK).open():
-            orders[f"backlog:{sent.queue_id}"]["remove"] += (sent.expires_at, codec.backlog_member(field, sent))
-        for sent in mark.open():
-            orders[f"backlog:{sent.queue_id}"]["add"] += (sent.expires_at, codec.backlog_member(field, sent))
-            latest_expiry = max(latest_expiry, sent.expires_at)
+        stored += (field, codec.encode_mark(mark))
+        for action, version in (("remove", known.marks.get(item_id, NO_MARK)), ("add", mark)):
+            for sent in version.open():
+                orders[f"backlog:{sent.queue_id}", action] += (sent.expires_at, codec.backlog_member(field, sent))
+    return _table_change(stored, [])
 
-    request = {
-        "fields": list(dict.fromkeys([*items_set[::2], *items_deleted, *marks_set[::2]])),
-        "items": {"set": items_set, "delete": items_deleted},
-        "marks": {"set": marks_set, "delete": []},
-        "orders": {name: change for name, change in orders.items() if change["remove"] or change["add"]},
-        "counts": {name: amount for name, amount in changes.counts.items() if amount},
-        "latest_until": latest_until,
-        "latest_expiry": latest_expiry,
-    }
-    if changes.observations:
-        request["observations"] = codec.to_msgpack(changes.observations)
-    return request
+
+def _table_change(stored: list[bytes], deleted: list[bytes]) -> dict[str, Any]:
+    return {"set": stored, "delete": deleted, "largest": max(map(len, stored), default=0)}
+
+
+def _with_printed_scores(entries: list[Any]) -> list[Any]:
+    """Redis would print each number to pass it to ZADD; this is ten times quicker, and as exact."""
+    if entries:
+        entries[::2] = orjson.dumps(entries[::2])[1:-1].split(b",")
+    return entries

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Future
 
 import structlog
@@ -44,6 +44,7 @@ class Intake:
         self._flight: tuple[Flight[StoredPool, Applied], dict[Lane, int], bool] | None = None
         self._stuck: set[tuple[str, str]] = set()  # copies that did not take their last offer
         self._everyone_at = 0.0
+        self._is_quiet = self._had_burst = False
 
     @property
     def positions(self) -> dict[Lane, int]:
@@ -52,6 +53,11 @@ class Intake:
     @property
     def is_clogged(self) -> bool:
         return len(self._dead_letters) >= _MAX_DEAD_LETTERS or self._dead_letter_bytes >= _MAX_DEAD_LETTER_BYTES
+
+    @property
+    def wants_commit(self) -> bool:
+        """The end of a burst is not left for the next round, so that lag shows as gone when it is."""
+        return self.is_clogged or (self._had_burst and self._is_quiet)
 
     def assign(self, lanes: Collection[Lane], revoked: Iterable[Lane]) -> None:
         """What is held of a revoked lane is discarded. If it is ours again, it starts from the group's offset."""
@@ -78,7 +84,6 @@ class Intake:
             time.sleep(wait_s)
             return False
         fetched = self._feed.gather(wait_s)  # while Redis writes the batch before
-        self.finish()
         self._offer(everyone=False)
         if fetched.trouble:
             self._context.troubles.report("kafka", fetched.trouble)
@@ -86,22 +91,24 @@ class Intake:
             self.finish()
         self._lost |= {lane: self.positions[lane] for lane in fetched.lost}
         self._feed.close(fetched.lost)
+        self._had_burst, self._is_quiet = self._had_burst or fetched.full, not fetched.messages
         return fetched.full
 
     def advance_everyone(self) -> None:
         """Moves the cursors of idle pools, which also notices a loss while nothing arrives."""
-        self.finish()
         self._offer(everyone=True)
         self.finish()
         self._everyone_at = time.monotonic() + self._context.chore_period_s() / (5 if self._is_held() else 1)
 
-    def finish(self) -> None:
+    def finish(self) -> Mapping[StoredPool, Applied | StoreTrouble]:
+        """Waits for the batch that is with Redis."""
         if not self._flight:
-            return
+            return {}
         (flight, ends, everyone), self._flight = self._flight, None
         if everyone:
             self._stuck.clear()
-        for copy, result in flight.finish().items():
+        results = flight.finish()
+        for copy, result in results.items():
             if isinstance(result, StoreTrouble):
                 self._context.troubles.report(f"redis {copy.link.role}", result)
                 self._stuck.add(copy.key)
@@ -111,6 +118,7 @@ class Intake:
                 lane = Lane.named(name)
                 self._catch_up.want(copy, lane, ends[lane])
                 self._stuck.add(copy.key)
+        return results
 
     def uncommitted(self) -> tuple[dict[Lane, int], list[Outgoing]]:
         """The offsets that have moved, and the dead letters that go with them."""
@@ -122,6 +130,7 @@ class Intake:
         codes = Counter(output.error_code(letter) for _, letter in self._dead_letters)
         self._committed = dict(self.positions)
         self._dead_letters, self._dead_letter_bytes = [], 0
+        self._had_burst &= not self._is_quiet
         return codes
 
     def close(self) -> None:
@@ -133,10 +142,13 @@ class Intake:
 
     def _offer(self, *, everyone: bool) -> None:
         pools, positions = self._context.pools, self.positions
-        if jobs := self._feed.jobs(lambda pool_id: ((copy, positions) for copy in pools[pool_id]), everyone=everyone):
-            flight = Flight(jobs)
-            flight.step()  # from the reads to the writes, which then run while the next batch is decoded
-            self._flight = flight, dict(positions), everyone
+        jobs = self._feed.jobs(lambda pool_id: ((copy, positions) for copy in pools[pool_id]), everyone=everyone)
+        flight = Flight(jobs)
+        before = self.finish()
+        flight.send()
+        del before  # while Redis reads
+        flight.step()  # on to the writes, which run while the next batch is decoded
+        self._flight = flight, dict(positions), everyone
 
     def _refuse(self, lane: Lane, message: Message, refusal: Refusal) -> None:
         topic, offset = self._context.config.topics.dead_letters, message.offset() or 0

@@ -54,7 +54,7 @@ class Rounds:
             self._next_at = 0
             for owned in self._ownership.pools.values():
                 owned.dispatch_at = 0
-        is_urgent = len(self._ownership.lanes) > len(self._ownership.ends) or any(i.is_clogged for i in self._intakes)
+        is_urgent = len(self._ownership.lanes) > len(self._ownership.ends) or any(i.wants_commit for i in self._intakes)
         return (min(self._next_at, self._last_at + _EAGER_MS) if is_urgent else self._next_at) - now
 
     def postpone(self) -> None:

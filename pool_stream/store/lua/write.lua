@@ -3,8 +3,8 @@
 -- Request:
 --   cursors      lane -> { the cursor as read, its new value }
 --   read_stamp   the shard's stamp when it was read; if it still stands, so do the entries
---   fields, expected   the ids that change, and their items and marks as read
---   items, marks       { set = field, value, ...; delete = fields }
+--   as_read      the items and marks as `read` packed them; those of the ids that change must be the same still
+--   items, marks { set = field, value, ...; delete = fields; largest = the most bytes in a value }
 --   orders       name -> { remove = score, member, ...; add = likewise }
 --   outbox, observations, counts, arrival, latest_until, latest_expiry
 --   grows        whether to wait while the outbox is full. Such calls also run without `allow-oom`.
@@ -27,9 +27,18 @@ local function is_as_read()
   if state.stamp == request.read_stamp then
     return true
   end
-  for name, expected in pairs(request.expected) do
-    local found = table_get(state[name], request.fields)
-    for _, field in ipairs(request.fields) do
+  local fields = {}
+  for _, change in ipairs({ request.items, request.marks }) do
+    for i = 1, #change.set, 2 do
+      fields[#fields + 1] = change.set[i]
+    end
+    for _, field in ipairs(change.delete) do
+      fields[#fields + 1] = field
+    end
+  end
+  for name, expected in pairs(cmsgpack.unpack(request.as_read)) do
+    local found = table_get(state[name], fields, 2 * MAX_BYTES) -- an id whose item and mark both change comes twice
+    for _, field in ipairs(fields) do
       if not found or found[field] ~= expected[field] then
         return false
       end
@@ -44,9 +53,9 @@ local function evict(most)
   if excess <= 0 then
     return 0
   end
-  local popped, fields = order_pop_lowest(regular, excess), {}
+  local popped, fields, sub = order_pop_lowest(regular, excess), {}, string.sub
   for i = 1, excess do
-    fields[i] = popped[2 * i - 1]:sub(PLACE_BYTES + 1)
+    fields[i] = sub(popped[2 * i - 1], PLACE_BYTES + 1)
   end
   table_delete(state.items, fields)
   count('evicted', excess)
@@ -64,7 +73,7 @@ end
 
 for _, name in ipairs({ 'items', 'marks' }) do
   table_delete(state[name], request[name].delete)
-  table_set(state[name], request[name].set)
+  table_set(state[name], request[name].set, request[name].largest)
 end
 for name, change in pairs(request.orders) do
   order_remove(order_named(name), change.remove)
@@ -73,7 +82,7 @@ end
 for _, entry in ipairs(request.outbox) do
   to_outbox(entry)
 end
-local evicted = evict(#request.fields + SPARE_WORK)
+local evicted = evict(#request.items.set / 2 + SPARE_WORK)
 
 for name, order in pairs(state.orders) do
   local added = request.orders[name] and #request.orders[name].add / 2 or 0

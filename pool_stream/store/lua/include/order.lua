@@ -58,7 +58,7 @@ local function by_segment(order, entries, with_scores)
     return { [segments[1]] = entries }
   end
   for i = 1, #entries, 2 do
-    local segment = segment_of(segments, entries[i], entries[i + 1])
+    local segment = segment_of(segments, tonumber(entries[i]), entries[i + 1])
     local group = groups[segment] or {}
     groups[segment] = group
     if with_scores then

@@ -36,7 +36,7 @@ local function parent_key(map, bucket)
 end
 
 -- Returns field -> value for those that exist, or nil if that is more than one call should read.
-local function table_get(map, fields)
+local function table_get(map, fields, max_bytes)
   local found, bytes = {}, 0
   if map.size == 0 then
     return found
@@ -47,12 +47,13 @@ local function table_get(map, fields)
       for first = 1, #group, step do
         local values = redis.call('HMGET', key, unpack(group, first, math.min(first + step - 1, #group)))
         for i = 1, #values do
-          if values[i] then
-            found[group[first + i - 1]] = values[i]
-            bytes = bytes + #values[i]
+          local value = values[i]
+          if value then
+            found[group[first + i - 1]] = value
+            bytes = bytes + #value
           end
         end
-        if bytes > MAX_BYTES and #fields > 1 then
+        if bytes > (max_bytes or MAX_BYTES) and #fields > 1 then
           return nil
         end
       end
@@ -61,12 +62,8 @@ local function table_get(map, fields)
   return found
 end
 
-local function table_set(map, entries)
-  for i = 2, #entries, 2 do
-    if #entries[i] > map.largest then
-      map.largest = #entries[i]
-    end
-  end
+local function table_set(map, entries, largest)
+  map.largest = math.max(map.largest, largest)
   for bucket, group in pairs(by_bucket(map, entries, 2)) do
     map.size = map.size + call_over('HSET', bucket_key(map, bucket), group)
     if parent_key(map, bucket) then
