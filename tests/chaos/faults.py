@@ -140,7 +140,7 @@ def worker_killed_as_it_commits(stage, random):
 
 @fault(WORKERS)
 def worker_paused_past_its_session(stage, random):
-    with frozen(stage.crew.running[stage.an_owner(random)].process.pid):
+    with frozen(stage.crew.running[stage.an_owner(random)].pid):
         time.sleep(SESSION_S + random.uniform(1, 4))
 
 

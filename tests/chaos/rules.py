@@ -16,7 +16,7 @@ def pools():
             **common,
             "capacity": 2000,
             "segment_size": 200,
-            "max_age": "90s",
+            "max_age": "45s",
             "dedup_ttl": "20s",
             "pacing": pacing | {"policy": "adaptive", "target_wait": "3s"},
             "queues": {
@@ -29,7 +29,7 @@ def pools():
             "on_reentry": "replace",
             "capacity": 3000,
             "shards": 4,
-            "max_age": "3m",
+            "max_age": "1m",
             "dedup_ttl": "24h",
             "pacing": pacing | {"policy": "fixed", "rate": 80},
             "queues": {"a": {"max_backlog": 80}},

@@ -1,29 +1,20 @@
-"""A worker whose clock is off by the milliseconds in the file that $CLOCK_SKEW_FILE names, which may change."""
+"""A worker whose clock is off by the milliseconds in a file, which may change while it runs."""
 
-import argparse
 import os
 import time
 from functools import lru_cache
-from pathlib import Path
 
 from pool_stream.cli.process import serve
 from pool_stream.config.loader import load
 from pool_stream.worker.context import wall_clock
 
 
-@lru_cache(maxsize=1)
-def skew_ms(_tick):
-    return int(Path(os.environ["CLOCK_SKEW_FILE"]).read_text())
+def main(config_path, worker_id, skew_path, log_path):
+    @lru_cache(maxsize=1)
+    def skew_ms(_tick):
+        return int(skew_path.read_text())
 
-
-def now():
-    return wall_clock() + skew_ms(int(time.monotonic() * 5))
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("command", choices=["run"])
-    parser.add_argument("-c", dest="config")
-    parser.add_argument("--worker-id")
-    options = parser.parse_args()
-    serve(load(options.config), options.worker_id, as_json=True, now=now)
+    with log_path.open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    serve(load(config_path), worker_id, as_json=True, now=lambda: wall_clock() + skew_ms(int(time.monotonic() * 5)))
