@@ -59,7 +59,7 @@ def chart(medians):
         print_values=True,
         print_values_position="top",
         max_scale=8,
-        value_formatter=lambda value: f"{value:.0f}",
+        value_formatter=lambda value: f"{value:.0f}" if value >= 10 else f"{value:.2g}",
     )
     bars.uuid = "intake"  # in place of a random one
     for name in names:

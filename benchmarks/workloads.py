@@ -104,11 +104,11 @@ WORKLOADS = {
     workload.name: workload
     for workload in (
         Workload("full", "a full pool", 600_000, 100_000),
-        Workload("filling", "a pool that is still filling", 200_000, 1_000_000),
-        Workload("viral", "90% update 1,000 items", 200_000, 100_000, partial(videos, reentries=0.9, hot=1000)),
-        Workload("rising", "ever-rising scores, so that recalls evict", 200_000, 10_000, rising),
-        Workload("pools", "1,000 pools", 150_000, 50, pools=pool_ids(1000), batch=20_000),
-        Workload("payloads", "2 KB payloads", 80_000, 20_000, partial(videos, text_bytes=2000)),
-        Workload("wiki", "edits on 51 wikis", 200_000, 5000, edits, pool_ids(51), "wiki", batch=10_000),
+        Workload("filling", "a pool that is still filling", 150_000, 1_000_000),
+        Workload("viral", "90% update 1,000 items", 150_000, 100_000, partial(videos, reentries=0.9, hot=1000)),
+        Workload("rising", "ever-rising scores, so that recalls evict", 150_000, 10_000, rising),
+        Workload("pools", "1,000 pools", 100_000, 50, pools=pool_ids(1000), batch=20_000),
+        Workload("payloads", "2 KB payloads", 50_000, 10_000, partial(videos, text_bytes=2000)),
+        Workload("wiki", "edits on 51 wikis", 150_000, 5000, edits, pool_ids(51), "wiki", batch=10_000),
     )
 }

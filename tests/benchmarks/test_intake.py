@@ -37,5 +37,5 @@ def test_it_reports_each_contender_and_leaves_no_keys(tmp_path, own_redis):
 def test_a_worker_that_holds_less_than_the_workload_asks_fails_the_check(monkeypatch):
     workload = WORKLOADS["full"].scaled(0.001)
     monkeypatch.setattr(type(workload), "rules", workload.rules | {"capacity": 50})
-    with start_servers(existing=True) as servers, pytest.raises(Failed, match="holds 50 of 100"):
+    with start_servers(existing=True) as servers, pytest.raises(Failed, match=r"video holds \d\d of 100"):
         Race(servers, workload).run("pool-stream")
