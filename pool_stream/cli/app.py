@@ -1,7 +1,7 @@
 """The `pool-stream` command: each subcommand is the `command` function of the module with its name."""
 
 import importlib
-import importlib.util
+import io
 import sys
 from typing import Annotated
 
@@ -17,8 +17,7 @@ COMMANDS = (
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for name in COMMANDS:
-    if importlib.util.find_spec(f"pool_stream.cli.{name}"):
-        app.command(name)(importlib.import_module(f"pool_stream.cli.{name}").command)
+    app.command(name)(importlib.import_module(f"pool_stream.cli.{name}").command)
 
 
 def _show_version(asked: bool) -> None:
@@ -35,6 +34,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # ids are any Unicode, whatever the locale
     try:
         app(prog_name="pool-stream")
     except PoolStreamError as error:

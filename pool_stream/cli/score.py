@@ -1,6 +1,5 @@
 """`pool-stream score`."""
 
-import io
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -28,8 +27,6 @@ def command(
     loaded = load_config(config)
     source = None if topic is None else options.choose_source(loaded, "recalls", topic)
     hints = options.hints_from(column, encoding, decimal, dates, timezone)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # ids are any Unicode, whatever the locale
     rows = refused = 0
     for checked in options.checked_rows(file, "recalls", pool, loaded, hints, source):
         rows += 1

@@ -10,7 +10,7 @@ _OFFSETS = "offsets are committed in each round's transaction"
 _DURABLE = "every write must be acknowledged by all replicas, exactly once"
 _RESERVED = {
     **dict.fromkeys(("group.id", "group.instance.id", "group.protocol", "group.protocol.type"), _GROUP),
-    **dict.fromkeys(("group.remote.assignor", "partition.assignment.strategy"), _GROUP),
+    "group.remote.assignor": _GROUP,
     **dict.fromkeys(("enable.auto.commit", "auto.commit.enable", "enable.auto.offset.store"), _OFFSETS),
     "offset.store.method": _OFFSETS,
     **dict.fromkeys(("acks", "request.required.acks", "enable.idempotence"), _DURABLE),
@@ -22,6 +22,7 @@ _RESERVED = {
     "allow.auto.create.topics": "topics need the right retention; set `topics.create` instead",
     "test.mock.num.brokers": "the mock cluster has no real transactions",
 }
+ASSIGNORS = ("cooperative-sticky", "roundrobin")
 _PYTHON_ONLY = re.compile(r".*_cb|logger|on_delivery|on_commit|default\.topic\.config")
 _PROPERTY = re.compile(r"[a-z][a-z0-9._-]*")
 _KAFKA_DEFAULT_MESSAGE_BYTES = 1_000_000

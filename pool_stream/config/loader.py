@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pool_stream.config.document import Document, DocumentError, read_document
-from pool_stream.config.kafka_properties import is_too_small
+from pool_stream.config.kafka_properties import ASSIGNORS, is_too_small
 from pool_stream.config.model import Config, Standby, locate
 from pool_stream.config.pools import pool_rules, pool_warnings, short_hash
 from pool_stream.config.problems import Problem, problems_of
@@ -100,6 +100,8 @@ def _kafka(written: Mapping[str, str | None]) -> dict[str, str]:
     properties = {name: value for name, value in written.items() if value is not None}
     if "message.max.bytes" in properties and is_too_small(properties["message.max.bytes"]):
         raise Problem(("kafka", "message.max.bytes"), "it must be at least 1000000, so that every dispatch fits")
+    if properties.get("partition.assignment.strategy", ASSIGNORS[0]) not in ASSIGNORS:
+        raise Problem(("kafka", "partition.assignment.strategy"), f"it must be {' or '.join(ASSIGNORS)}")
     if "bootstrap.servers" in written and not properties.get("bootstrap.servers", "").strip():
         raise Problem(("kafka", "bootstrap.servers"), "it is empty; name a broker, such as localhost:9092")
     return {"bootstrap.servers": properties.pop("metadata.broker.list", "localhost:9092")} | properties

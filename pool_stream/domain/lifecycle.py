@@ -27,7 +27,7 @@ def settle(known: Known, settlements: Iterable[Settlement], now: int) -> Changes
             changes.items[item_id] = None
         mark = changes.mark(known, item_id)
         history, early = mark.sent, mark.early
-        if sent and all(sent.dispatch_id != earlier.dispatch_id for earlier in history):
+        if sent and not (history and any(sent.dispatch_id == earlier.dispatch_id for earlier in history)):
             changes.counts["dispatched"] += 1
             if sent.expires_at <= now:  # old news, read by a restore: it says nothing about today's reviewers
                 sent = replace(sent, progress=Progress.TIMED_OUT)
@@ -43,10 +43,11 @@ def record(known: Known, outcomes: Iterable[Outcome]) -> Changes:
     for outcome in outcomes:
         mark = changes.mark(known, outcome.item_id)
         report = EarlyOutcome(outcome.dispatch_id, outcome.reviewed_at, outcome.reported_at, outcome.closed)
-        match = next((sent for sent in reversed(mark.sent) if _matches(report, sent)), None)
+        match = _latest_match(report, mark.sent)
         if match and match.progress is not Progress.DONE:
-            done = _finish(changes, match, report)
-            changes.marks[outcome.item_id] = replace(mark, sent=tuple(done if s is match else s for s in mark.sent))
+            history = list(mark.sent)
+            history[history.index(match)] = _finish(changes, match, report)
+            changes.marks[outcome.item_id] = Mark(mark.until, tuple(history), mark.withdrawal, mark.early)
             continue
         changes.counts["outcomes_repeated" if match else "outcomes_unmatched"] += 1
         # Without a dispatch id, what looks like a repeat may be about a dispatch that is not settled yet.
@@ -94,6 +95,13 @@ def rescore(rules: PoolRules, known: Known, item_ids: Iterable[str]) -> Changes:
                 changes.items[item_id] = replace(held, score=score, must_review=must_review)
                 changes.counts["rescored"] += 1
     return changes
+
+
+def _latest_match(outcome: EarlyOutcome, history: tuple[Sent, ...]) -> Sent | None:
+    for sent in reversed(history):
+        if _matches(outcome, sent):
+            return sent
+    return None
 
 
 def _matches(outcome: EarlyOutcome, sent: Sent) -> bool:

@@ -20,6 +20,7 @@ _DEFAULTS = {
     "topic.metadata.refresh.interval.ms": 5000,  # notices added partitions
 }
 _CONSUMER_DEFAULTS = {
+    "partition.assignment.strategy": "cooperative-sticky",
     "session.timeout.ms": 10_000,
     "heartbeat.interval.ms": 500,
     "max.poll.interval.ms": 25_000,
@@ -56,7 +57,6 @@ def consumer(config: Config, **properties: Any) -> Consumer:
     needed = {
         "group.id": config.name,
         "group.protocol": "classic",
-        "partition.assignment.strategy": "cooperative-sticky",
         "isolation.level": "read_committed",
         "enable.auto.commit": False,
         "enable.auto.offset.store": False,

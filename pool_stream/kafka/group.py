@@ -20,7 +20,7 @@ class Group:
         self._revoked: set[Partition] = set()
         self._consumer = clients.consumer(config, **{"client.id": worker_id})
         self._consumer.subscribe(
-            read_topic_names(config), on_assign=self._assign, on_revoke=self._revoke, on_lost=self._lose
+            read_topic_names(config), on_assign=self._assign, on_revoke=self._revoke, on_lost=self._revoke
         )
 
     def poll(self) -> set[Partition]:
@@ -50,7 +50,10 @@ class Group:
 
     def _assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         ends = [TopicPartition(partition.topic, partition.partition, OFFSET_END) for partition in partitions]
-        consumer.incremental_assign(ends)
+        if self._config.kafka.get("partition.assignment.strategy") == "roundrobin":
+            consumer.assign(ends)
+        else:
+            consumer.incremental_assign(ends)
         consumer.pause(ends)
         self.assigned |= {(partition.topic, partition.partition) for partition in partitions}
         self.joined = True
@@ -59,7 +62,4 @@ class Group:
         gone = {(partition.topic, partition.partition) for partition in partitions}
         self.assigned -= gone
         self._revoked |= gone
-
-    def _lose(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self._revoke(consumer, partitions)
-        self.joined = False
+        self.joined &= bool(self.assigned)  # until the next assignment

@@ -98,5 +98,5 @@ def decode_mark(entry: bytes) -> Mark:
 
 
 def backlog_member(field: bytes, sent: Sent) -> bytes:
-    """The time in front keeps apart the dispatches of one item, and makes a member as long as a place does."""
-    return sent.dispatched_at.to_bytes(PLACE_BYTES) + field
+    """As long as a place in front: the time keeps an item's dispatches apart, the id's end keeps a round's together."""
+    return sent.dispatched_at.to_bytes(6) + sent.dispatch_id.encode()[-6:].rjust(6) + field

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from pool_stream.domain.state import NO_MARK, Changes, Item, Known
+from pool_stream.domain.state import Changes, Item, Known
 from pool_stream.store import codec
 
 _Orders = defaultdict[tuple[str, str], list[Any]]  # (order, add or remove) -> score, member, score, member, ...
@@ -79,9 +79,11 @@ def _marks(changes: Changes, known: Known, fields: Mapping[str, bytes], orders: 
     for item_id, mark in changes.marks.items():
         field = fields[item_id]
         stored += (field, codec.encode_mark(mark))
-        for action, version in (("remove", known.marks.get(item_id, NO_MARK)), ("add", mark)):
-            for sent in version.open():
-                orders[f"backlog:{sent.queue_id}", action] += (sent.expires_at, codec.backlog_member(field, sent))
+        if item_id in known.marks:
+            for sent in known.marks[item_id].open():
+                orders["backlog:" + sent.queue_id, "remove"] += (sent.expires_at, codec.backlog_member(field, sent))
+        for sent in mark.open():
+            orders["backlog:" + sent.queue_id, "add"] += (sent.expires_at, codec.backlog_member(field, sent))
     return _table_change(stored, [])
 
 

@@ -182,7 +182,7 @@ class Intake:
                 context.troubles.report(
                     f"retention {lane.topic}",
                     f"Retention removed offsets {starts[lane]} to {earliest - 1} of {lane} unread. "
-                    "Reading goes on after them. Have their producer send them again, and raise the topic's retention.ms.",
+                    "Reading goes on after them. Have their producer send them again, and raise retention.ms.",
                 )
                 starts[lane] = earliest
             elif lane in lost:

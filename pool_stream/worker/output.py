@@ -1,11 +1,12 @@
 """The records of the output topics."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 import orjson
 
 from pool_stream.domain.limits import MAX_RECORD_BYTES
+from pool_stream.domain.records import MAX_DROPS_IN_RECORD
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.state import Drop, Item
 from pool_stream.domain.times import format_time
@@ -13,7 +14,6 @@ from pool_stream.kafka.lanes import Lane
 from pool_stream.kafka.transactions import Outgoing
 from pool_stream.store.outbox import Dropped
 
-MAX_DROPS = 1000  # in one record
 _MAX_DROPS_BYTES = 900_000
 _MAX_KEY_BYTES = 64 * 1024
 _MAX_ERROR_CHARS = 1000
@@ -21,30 +21,33 @@ _MAX_ERROR_CHARS = 1000
 _encode = msgspec.json.Encoder().encode  # orjson refuses integers past 64 bits, which labels may hold
 
 
-def dispatch(rules: PoolRules, item: Item, queue_id: str, dispatch_id: str, now: int) -> Outgoing:
-    record = {
-        "dispatch_id": dispatch_id,
-        "pool_id": rules.pool_id,
-        "item_id": item.item_id,
-        "queue_id": queue_id,
-        "score": item.score,
-        "must_review": item.must_review,
-        "labels": item.labels,
-        "payload": msgspec.Raw(item.payload) if item.payload else None,
-        "first_recalled_at": format_time(item.first_recalled_at),
-        "recalled_at": format_time(item.recalled_at),
-        "dispatched_at": format_time(now),
-        "expires_at": format_time(now + rules.pacing.review_timeout_ms),
-        "rules_version": rules.version,
-    }
-    return Outgoing(rules.queues[queue_id].topic, item.item_id.encode(), _encode(record))
+def dispatches(rules: PoolRules, routed: Iterable[tuple[Item, str, str]], now: int) -> Iterator[Outgoing]:
+    """`routed` gives each item with its queue id and its dispatch id."""
+    dispatched_at, expires_at = format_time(now), format_time(now + rules.pacing.review_timeout_ms)
+    for item, queue_id, dispatch_id in routed:
+        record = {
+            "dispatch_id": dispatch_id,
+            "pool_id": rules.pool_id,
+            "item_id": item.item_id,
+            "queue_id": queue_id,
+            "score": item.score,
+            "must_review": item.must_review,
+            "labels": item.labels,
+            "payload": msgspec.Raw(item.payload) if item.payload else None,
+            "first_recalled_at": format_time(item.first_recalled_at),
+            "recalled_at": format_time(item.recalled_at),
+            "dispatched_at": dispatched_at,
+            "expires_at": expires_at,
+            "rules_version": rules.version,
+        }
+        yield Outgoing(rules.queues[queue_id].topic, item.item_id.encode(), _encode(record))
 
 
 def drops(topic: str, pool_id: str, batches: Sequence[Dropped]) -> Iterator[Outgoing]:
     for batch in batches:
         head = {"pool_id": pool_id, "dropped_at": format_time(batch.at), "rules_version": batch.rules_version}
-        for at in range(0, len(batch.drops), MAX_DROPS):
-            for value in _drop_values(head, batch.drops[at : at + MAX_DROPS]):
+        for at in range(0, len(batch.drops), MAX_DROPS_IN_RECORD):
+            for value in _drop_values(head, batch.drops[at : at + MAX_DROPS_IN_RECORD]):
                 yield Outgoing(topic, pool_id.encode(), value)
 
 

@@ -96,11 +96,13 @@ def _take_outbox(picked: Pick) -> Job[None]:
 def _write_records(context: Context, picked: Pick) -> None:
     rules, topics, records = picked.owned.copies[0].rules, context.config.topics, picked.records
     round_id = secrets.token_hex(8) if picked.items else ""
-    sent = []
-    for index, (item, queue_id) in enumerate(zip(picked.items, picked.queue_ids, strict=True)):
-        dispatch_id = f"{round_id}-{index}"
-        records.append(output.dispatch(rules, item, queue_id, dispatch_id, picked.now))
-        sent.append((item.item_id, until(picked.now, item.recalled_at, rules.dedup_ttl_ms), dispatch_id, queue_id))
+    dispatch_ids = (f"{round_id}-{index}" for index in range(len(picked.items)))
+    routed = list(zip(picked.items, picked.queue_ids, dispatch_ids, strict=True))
+    records += output.dispatches(rules, routed, picked.now)
+    sent = [
+        (item.item_id, until(picked.now, item.recalled_at, rules.dedup_ttl_ms), dispatch_id, queue_id)
+        for item, queue_id, dispatch_id in routed
+    ]
     records += output.drops(topics.drops, rules.pool_id, picked.outbox.dropped)
     records += [
         output.dead_letter(topics.dead_letters, Lane.named(r.source), r.offset, r.key, r.value, r.code, r.message)

@@ -19,6 +19,7 @@ log = structlog.get_logger()
 
 _IDLE_WAIT_S = 0.1
 _BUSY_WAIT_S = 0.005
+_MAX_INTAKE_TURN_S = 2.0
 _FAREWELL_S = 3.0  # for the last round
 
 
@@ -31,16 +32,20 @@ class Session:
         self.ownership = Ownership(context)
         self.rounds = Rounds(context, self.group, self.ownership, list(self.intakes.values()), self.catch_up)
         self._sweeper = Sweeper(context, self.ownership)
+        self._intake_until = 0.0
 
     def step(self) -> None:
         """One turn. Nothing in it waits long, except a transaction with a broker in trouble."""
         self._follow_group()
         # Outcomes have a reader of their own, so that a flood of recalls can't starve the reviewers.
         more_outcomes = self.intakes[OUTCOMES].step(0)
-        self.intakes[RECALLS].step(0 if more_outcomes else self._wait_s())
-        if self.rounds.due_in_ms() <= 0:
+        has_more = self.intakes[RECALLS].step(0 if more_outcomes else self._wait_s()) or more_outcomes
+        if self.rounds.due_in_ms() <= 0 and not (has_more and time.monotonic() < self._intake_until):
+            started = time.monotonic()
             self._round()
             self._sweeper.plan()
+            # Rounds that outlast their interval must not starve intake, so it may then have as long again.
+            self._intake_until = time.monotonic() + min(_MAX_INTAKE_TURN_S, time.monotonic() - started)
         self.catch_up.step()
         self._sweeper.step()
 

@@ -4,6 +4,8 @@ import random
 import signal
 from collections import Counter
 
+from confluent_kafka.admin import AdminClient
+
 from pool_stream.domain.records import DeadLetterHeaders, DispatchRecord, DropsRecord
 from pool_stream.domain.times import format_time
 from tests.support.deployment import now_ms, pool, recall
@@ -43,10 +45,18 @@ def test_records_come_out_as_their_schemas_say(deployment):
     DispatchRecord.model_validate_json(message.value())
     assert message.key() == b"x"
     assert sent | {"dispatch_id": 0, "dispatched_at": 0, "expires_at": 0} == {
-        "pool_id": "video", "item_id": "x", "queue_id": "q", "score": 2.5, "must_review": True,
-        "labels": {"risk": 2.5, "urgent": True, "extra": big}, "payload": {"n": big},
-        "first_recalled_at": format_time(at), "recalled_at": format_time(at),
-        "dispatch_id": 0, "dispatched_at": 0, "expires_at": 0,
+        "pool_id": "video",
+        "item_id": "x",
+        "queue_id": "q",
+        "score": 2.5,
+        "must_review": True,
+        "labels": {"risk": 2.5, "urgent": True, "extra": big},
+        "payload": {"n": big},
+        "first_recalled_at": format_time(at),
+        "recalled_at": format_time(at),
+        "dispatch_id": 0,
+        "dispatched_at": 0,
+        "expires_at": 0,
         "rules_version": deployment.config.pools["video"].version,
     }
     for message in deployment.messages(deployment.config.topics.drops):
@@ -123,6 +133,28 @@ def test_workers_share_pools_and_send_each_item_once(deployment):
         )
         deployment.wait_for_dispatches(50, pool_id)
         assert sorted(map(int, deployment.dispatched_ids(pool_id))) == list(range(50))
+
+
+def test_roundrobin_gives_each_worker_a_share_of_each_topic(deployment):
+    deployment.configure(
+        {"video": pool()}, kafka=deployment.settings["kafka"] | {"partition.assignment.strategy": "roundrobin"}
+    )
+    first, _ = deployment.start(), deployment.start()
+    admin = AdminClient({"bootstrap.servers": deployment.bootstrap})
+
+    def shares():
+        members = admin.describe_consumer_groups([deployment.name])[deployment.name].result(30).members
+        return [
+            sum(one.topic == deployment.recalls for one in member.assignment.topic_partitions) for member in members
+        ]
+
+    wait_for(lambda: shares() == [2, 2], "even shares")
+    deployment.send(map(recall, range(50)), partition=None)
+    deployment.wait_for_dispatches(50)
+    first.stop()
+    deployment.send(map(recall, range(100)), partition=None)
+    deployment.wait_for_dispatches(100)
+    assert sorted(map(int, deployment.dispatched_ids())) == list(range(100))
 
 
 def test_a_round_too_big_for_one_journal_record(deployment):
