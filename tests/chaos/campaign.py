@@ -1,6 +1,8 @@
 """A campaign: episodes of faults under traffic, with real progress between them; then healing, and the verdict."""
 
 import json
+import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -19,6 +21,7 @@ from tests.chaos.stage import staged
 from tests.support.deployment import now_ms
 
 _MAX_STAGGER_S = 2.0  # between the faults of an episode
+_VERIFY_S = 1800
 
 
 def deal(seed, store, count, names=None):
@@ -135,8 +138,9 @@ def _judge(stage):
 
 
 def _verify(deployment):
-    done = deployment.command("verify", "--json", "--clock-skew", f"{MAX_SKEW_MS}ms", check=False)
-    assert done.stdout, done.stderr
+    command = [sys.executable, "-m", "pool_stream", "verify", "--json", "--clock-skew", f"{MAX_SKEW_MS}ms"]
+    done = subprocess.run([*command, "-c", deployment.path], capture_output=True, text=True, timeout=_VERIFY_S)
+    assert done.stdout and "Traceback" not in done.stderr, done.stderr
     return json.loads(done.stdout)
 
 
