@@ -29,7 +29,7 @@ def command(
         findings.append(finding := replace(finding, message=redact(finding.message)))
         if not as_json:
             level = text(f"{finding.level:8}", _STYLES[finding.level])
-            output.print(level + text(f"{finding.subject}: {finding.message}"), soft_wrap=True)
+            output.print(level + text(f"{finding.subject}: {finding.message}"))
     errors = sum(finding.level == "error" for finding in findings)
     if as_json:
         print_json({"ok": not errors, "findings": findings})

@@ -29,7 +29,7 @@ def show(duration_s: float) -> None:
     console = display.console()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with staged(console.print) as stage:
-        console.print(_directions(stage), soft_wrap=True)
+        console.print(_directions(stage))
         _watch(console, stage, duration_s)
         console.print("\nStopping the worker and counting the topics")
         tally = stage.finish()

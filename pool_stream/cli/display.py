@@ -5,34 +5,43 @@ import time
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from pool_stream.domain.times import format_duration, parse_time
 from pool_stream.domain.wording import printable
 
-_UNWRAPPED = 10_000  # columns, for a pipe or a file
 _PLAIN_PROGRESS_S = 5.0
 
 Cell = str | Text
 
 
 def console() -> Console:
-    width = None if sys.stdout.isatty() else _UNWRAPPED
-    return Console(markup=False, emoji=False, highlight=False, width=width)
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def text(content: Cell, style: str = "") -> Text:
     return content if isinstance(content, Text) else Text(printable(content), style)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Table:
-    """A heading that starts with > puts its column to the right."""
-    built = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        built.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold")
-    for row in rows:
-        built.add_row(*map(text, row))
+def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], gap: int = 2) -> Text:
+    """A heading that starts with > puts its column to the right.
+
+    rich's own tables take seconds for 1,000 pools, and break long ids so that they can't be copied.
+    """
+    lines = [[text(heading.lstrip(">"), "bold") for heading in headings], *(list(map(text, row)) for row in rows)]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
+    built = Text()
+    for index, line in enumerate(lines):
+        built.append("\n" * bool(index))
+        owed = 0  # spaces, written only if something follows
+        for heading, width, cell in zip(headings, widths, line, strict=True):
+            slack = width - cell.cell_len
+            before, after = (slack, 0) if heading.startswith(">") else (0, slack)
+            owed += before
+            if cell:
+                built.append(" " * owed + cell.plain, cell.style)
+                owed = 0
+            owed += after + gap
     return built
 
 

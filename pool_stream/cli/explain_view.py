@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
+from rich.console import Console
+from rich.text import Text
 
 from pool_stream.cli.display import console, score, table, text
 
@@ -22,11 +24,16 @@ def show(answer: Fields) -> None:
     for note in answer["notes"]:
         output.print(text(note, "yellow"))
     if answer["events"]:
-        output.print("", table(("time", "event", ""), ((one["at"], *_event(one)) for one in answer["events"])))
+        _section(output, table(("time", "event", ""), ((one["at"], *_event(one)) for one in answer["events"])))
     for version, rules in answer["rules"].items():
         title = f"rules {version}" + " (current)" * (version == answer["rules_version"])
-        output.print("", table((title, ""), _rules(rules)))
-    output.print("", table(("searched", ">records", "back to"), map(_searched, answer["searched"])))
+        _section(output, table((title, ""), _rules(rules)))
+    _section(output, table(("searched", ">records", "back to"), map(_searched, answer["searched"])))
+
+
+def _section(output: Console, content: Text) -> None:
+    output.print()
+    output.print(content)
 
 
 def _event(event: Fields) -> tuple[str, str]:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from pool_stream.cli.display import ago, score, table, text
@@ -16,7 +14,7 @@ _COUNTS = ("recalled", "admitted", "updated", "dispatched", *DROP_REASONS)
 _STATE_STYLES = {"running": "green", "paused": "yellow", "restoring": "yellow", "starting": "yellow"}
 
 
-def everything(status: Status) -> Iterator[RenderableType]:
+def everything(status: Status) -> Iterator[Text]:
     yield from (pools(status), counts(status), queues(status))
     if len(status["stores"]) > 1:
         yield stores(status)
@@ -28,7 +26,7 @@ def everything(status: Status) -> Iterator[RenderableType]:
         yield Text("\n").join(text(f"! {problem}", "red") for problem in found)
 
 
-def pools(status: Status) -> Table:
+def pools(status: Status) -> Text:
     return table(
         ("pool", "state", ">size", ">capacity", ">must-review", ">cut-off", "limited by"),
         (
@@ -44,16 +42,15 @@ def pools(status: Status) -> Table:
     )
 
 
-def counts(status: Status) -> Table:
-    built = table(
+def counts(status: Status) -> Text:
+    return table(
         ("pool", *(f">{name}" for name in _COUNTS)),
         ((pool_id, *(f"{pool['counts'][name]:,}" for name in _COUNTS)) for pool_id, pool in status["pools"].items()),
+        gap=1,  # to fit 80 columns
     )
-    built.collapse_padding = True  # to fit 80 columns
-    return built
 
 
-def queues(status: Status) -> Table:
+def queues(status: Status) -> Text:
     return table(
         ("pool", "queue", ">backlog", ">reviews/s", "limited by", "last outcome"),
         (
@@ -71,7 +68,7 @@ def queues(status: Status) -> Table:
     )
 
 
-def stores(status: Status) -> Table:
+def stores(status: Status) -> Text:
     return table(
         ("pool", "store", "health", ">size", ">capacity", ">offsets behind"),
         (
@@ -87,7 +84,7 @@ def stores(status: Status) -> Table:
     )
 
 
-def workers(status: Status) -> Table:
+def workers(status: Status) -> Text:
     def owned(worker_id: str) -> str:
         names = [pool_id for pool_id, pool in status["pools"].items() if pool["owner"] == worker_id]
         return f"{len(names):,} pools" if len(names) > 3 else ", ".join(names) or "-"
@@ -107,7 +104,7 @@ def workers(status: Status) -> Table:
     )
 
 
-def top(items: Sequence[Mapping[str, Any]], now: str) -> Table:
+def top(items: Sequence[Mapping[str, Any]], now: str) -> Text:
     return table(
         (">rank", "item", ">score", "first recalled", ""),
         (

@@ -40,7 +40,7 @@ def test_it_dispatches_and_after_ctrl_c_sums_up_and_leaves_nothing(tmp_path):
         demo.kill()
 
     summary = log.read_text().partition("Counted from the topics")[2].replace(",", "")
-    fates = {fate: int(count) for fate, count in re.findall(r"^([a-z -]+?) +(\d+) ", summary, re.MULTILINE)}
+    fates = {fate: int(count) for fate, count in re.findall(r"^([a-z -]+?) +(\d+)\b", summary, re.MULTILINE)}
     assert sum(fates.values()) == int(re.search(r"of (\d+) items", summary)[1])
     assert fates["dispatched"] and fates["evicted"]
     assert "Dispatched twice: 0. Unaccounted for: 0." in summary

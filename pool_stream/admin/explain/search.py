@@ -65,6 +65,7 @@ class _Finder:
         self._evidence, self._partitions = evidence, layout.journal.partitions
         self._ids = evidence.pool_id, evidence.item_id
         self._may_name = needle(evidence.item_id)
+        self._rules_version = ""
         topics = config.topics
         self._recalls = {source.topic: recall_decoder(source) for source in topics.recalls}
         self._outcomes = {source.topic: outcome_decoder(source) for source in topics.outcomes}
@@ -117,7 +118,9 @@ class _Finder:
             return
         record, evidence = journal.decode(value, self._partitions), self._evidence
         if isinstance(record, journal.Rules) and record.pool_id == evidence.pool_id:
-            evidence.add(RulesText(record.at, record.version, record.text))
+            if record.version != self._rules_version:  # each new owner writes the rules again
+                evidence.add(RulesText(record.at, record.version, record.text))
+            self._rules_version = record.version
         elif isinstance(record, journal.Round) and record.pool_id == evidence.pool_id:
             for item_id, until, dispatch_id, queue_id in record.sent:
                 if item_id == evidence.item_id:
