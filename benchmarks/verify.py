@@ -27,7 +27,9 @@ RECALL = b'{"pool_id":"video","item_id":"%b","labels":{"risk":0.5}}'
 
 
 def write_history(config, records):
-    producer = Producer({"bootstrap.servers": config.kafka["bootstrap.servers"], "compression.type": "lz4"})
+    producer = Producer(
+        {"bootstrap.servers": config.kafka["bootstrap.servers"], "compression.type": "lz4", "log_level": 0}
+    )
     rules, topics = config.pools["video"], config.topics
     batches = records // (BATCH + 2 * BATCH // DISPATCH_EVERY)
     for batch in range(batches):
@@ -38,7 +40,7 @@ def write_history(config, records):
         sent, dropped = ids[: BATCH // DISPATCH_EVERY], ids[BATCH // DISPATCH_EVERY :]
         for item_id in sent + sent[:1] if batch == batches // 2 else sent:
             item = Item(item_id, 0.5, False, 0, at, at, {"risk": 0.5}, b"")
-            record = output.dispatch(rules, item, "a", f"d{item_id}", at)
+            (record,) = output.dispatches(rules, [(item, "a", f"d{item_id}")], at)
             producer.produce(record.topic, record.value, timestamp=at)
             outcome = {"pool_id": "video", "item_id": item_id, "dispatch_id": f"d{item_id}"}
             producer.produce(topics.outcomes[0].topic, json.dumps(outcome), timestamp=at + 1500)
