@@ -58,8 +58,10 @@ def test_the_page_follows_the_pool_and_users_text_stays_text(deployment, worker,
     assert len(looks - {"none"}) == 2
 
 
-def test_the_page_tells_of_a_refused_reload_and_of_its_workers_death(deployment, worker, browser):
+def test_the_page_tells_of_stray_outcomes_a_refused_reload_and_its_workers_death(deployment, worker, browser):
     browser.get(worker.url)
+    deployment.review([{"pool_id": "video", "item_id": "never sent", "dispatch_id": "1"}])
+    wait_for(lambda: texts(browser, "#unmatched") == ["1"], "the unmatched outcome")
     deployment.path.write_text(deployment.path.read_text().replace('"score"', '"<i>scor"'))
     (trouble,) = wait_for(lambda: texts(browser, "#troubles p"), "the trouble")
     assert "The old rules stay in force" in trouble
