@@ -1,8 +1,9 @@
-"""Idle time under a real worker, Kafka and Redis, against the simulator's, with time compressed tenfold.
+"""Idle time under a real worker, Kafka and Redis, against the simulator's, with time compressed fivefold.
 
     python -m benchmarks.pacing_live
 
 It takes about three minutes, on the servers that the tests would use.
+Compression also magnifies every real delay, so a busy machine shows more idle time.
 """
 
 import io
@@ -24,12 +25,12 @@ from tests.support.waiting import wait_for
 
 SCENARIO = """
 duration: 3m
-handling: 3s
+handling: 6s
 shifts: [{reviewers: 20}, {at: 1m, reviewers: 120}, {at: 2m, reviewers: 10}]
 traffic: [{load: 3}]
 """
-PACING = {"interval": "100ms", "window": "6s", "smoothing": "3s"}
-POLICIES = {"adaptive": {"target_wait": "6s"}, "uplift": {}}
+PACING = {"interval": "200ms", "window": "12s", "smoothing": "6s"}
+POLICIES = {"adaptive": {"target_wait": "12s"}, "uplift": {}}
 
 
 class LivePool:
