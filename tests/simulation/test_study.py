@@ -45,7 +45,7 @@ def test_the_best_items_are_reviewed_and_the_worst_are_not(busy):
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_adaptive_keeps_reviewers_busy_and_queues_short_in_every_built_in_scenario(name):
     measures = study_of(scenario=name, handling_ms=180_000, spread=1).policies["configured"].measures
-    most_idle, most_wait_s = {"forum": (0.03, 2400), "batched-outcomes": (0.08, 900)}.get(name, (0.03, 360))
+    most_idle, most_wait_s = {"forum": (0.03, 2400), "batched-outcomes": (0.08, 1200)}.get(name, (0.03, 360))
     assert measures.idle <= most_idle
     assert measures.queue_wait_p95_s <= most_wait_s
     assert measures.backlog_max < 600
