@@ -108,7 +108,7 @@ def _point(pool: dict[str, Any]) -> Point:
         counts["dispatched"],
         counts["reviewed"],
         counts["timed_out"],
-        pool["size"],
+        pool["size"] - pool["must_review"],  # what the capacity bounds
         pool["cutoff_score"],
         pool["active_store"],
         {queue_id: queue["backlog"] for queue_id, queue in queues},
