@@ -40,10 +40,10 @@ GUARDS = [
         HANDOFF + "test_a_worker_that_lost_its_pool_after_the_peek_is_fenced",
     ),
     Guard(
-        "group metadata from before the peek",
+        "group metadata from before the peek, and no polling in mid-round",
         "worker/rounds.py",
         "commit(records, offsets, fence)",
-        "commit(records, offsets, self._group._consumer.consumer_group_metadata())",
+        "commit(records, offsets, next(filter(None, iter(lambda: [self._group.poll(), self._group.fence()][1], 0))))",
         HANDOFF + "test_a_worker_that_lost_its_pool_after_the_peek_is_fenced",
     ),
     Guard(
@@ -78,7 +78,7 @@ GUARDS = [
         "the journal cursor is checked on every shard",
         "store/queries.py",
         'if any(reply.result == "behind" for reply in replies):',
-        'if replies[0].result == "behind":',
+        'replies = [r if r.result == "ok" else replies[r is replies[0]] for r in replies]\n        if False:',
         STORE + "test_a_peek_is_refused_while_any_shard_is_short_of_the_journal",
     ),
     Guard(
@@ -142,8 +142,8 @@ GUARDS = [
     Guard(
         "a round skips an item before `until`",
         "store/queries.py",
-        "elif blocked:",
-        "elif False:",
+        "elif now < ready_at or",
+        "elif",
         STORE + "test_a_worker_with_a_slow_clock_is_not_offered_an_item_before_its_mark_ends",
     ),
     Guard(
@@ -207,6 +207,7 @@ def is_missed(guard):
         path.write_text(path.read_text().replace(guard.text, guard.without))
         command = [sys.executable, "-m", "pytest", "-xq", "--tb=line", f"tests/{guard.test}"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode in (0, 1), done.stdout + done.stderr
     failed = done.returncode == 1
     cause = next((line for line in done.stdout.splitlines() if line.startswith(("E ", "FAILED"))), "")
     print(f"{'fails without it' if failed else 'PASSES WITHOUT IT'}: {guard.name}\n    {cause[:160]}", flush=True)

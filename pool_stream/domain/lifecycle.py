@@ -34,7 +34,10 @@ def settle(known: Known, settlements: Iterable[Settlement], now: int) -> Changes
             if early:
                 sent, early = _meet_early_outcome(changes, sent, early)
             history = (*_trimmed(history), sent)
-        changes.marks[item_id] = Mark(max(mark.until, settlement.until), history, mark.withdrawal, early)
+        until = max(mark.until, settlement.until)
+        # A withdrawal that `until` covers is forgotten, or a restore would have to read back to it for ever.
+        withdrawal = mark.withdrawal if mark.withdrawal and mark.withdrawal.at >= until else None
+        changes.marks[item_id] = Mark(until, history, withdrawal, early)
     return changes
 
 

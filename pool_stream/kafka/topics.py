@@ -96,24 +96,24 @@ class Cluster:
             }
 
     def earliest(self, lanes: Iterable[Lane]) -> dict[Lane, int]:
-        return self._offsets(lanes, OFFSET_BEGINNING, self._lookups.offsets_for_times)
+        return self._offsets(lanes, OFFSET_BEGINNING)
 
     def ends(self, lanes: Iterable[Lane]) -> dict[Lane, int]:
         """The last stable offsets: an open transaction holds them back."""
-        return self._offsets(lanes, OFFSET_END, self._lookups.offsets_for_times)
+        return self._offsets(lanes, OFFSET_END)
 
     def written(self, lanes: Iterable[Lane]) -> dict[Lane, int]:
         """The high watermarks. A reader gets there once the transactions that are open now have ended."""
-        return self._offsets(lanes, OFFSET_END, self._uncommitted_lookups.offsets_for_times)
+        return self._offsets(lanes, OFFSET_END, self._uncommitted_lookups)
 
     def at_time(self, lanes: Iterable[Lane], time_ms: int) -> dict[Lane, int]:
         ends = self.ends(lanes)  # first, so that a record that arrives meanwhile is not passed over
-        found = self._offsets(ends, max(0, time_ms), self._lookups.offsets_for_times)
+        found = self._offsets(ends, max(0, time_ms))
         return {lane: offset if offset >= 0 else ends[lane] for lane, offset in found.items()}
 
     def committed(self, lanes: Iterable[Lane]) -> dict[Lane, int]:
         """The group's offsets, where it has any. It fails while an open transaction is about to move one."""
-        return {lane: at for lane, at in self._offsets(lanes, 0, self._lookups.committed).items() if at >= 0}
+        return {lane: at for lane, at in self._offsets(lanes, None, self._group_lookups).items() if at >= 0}
 
     @cached_property
     def _lookups(self) -> Consumer:
@@ -123,13 +123,21 @@ class Cluster:
     def _uncommitted_lookups(self) -> Consumer:
         return clients.consumer(self.config, **{"isolation.level": "read_uncommitted"})
 
-    def _offsets(self, lanes: Iterable[Lane], query: int, ask: Callable[..., list[TopicPartition]]) -> dict[Lane, int]:
+    @cached_property
+    def _group_lookups(self) -> Consumer:
+        """A consumer takes one call at a time, and one for the group's offsets waits for open transactions."""
+        return clients.consumer(self.config)
+
+    def _offsets(self, lanes: Iterable[Lane], time_ms: int | None, client: Consumer | None = None) -> dict[Lane, int]:
+        """At a time, or without one the group's."""
         by_partition = {(lane.topic, lane.partition): lane for lane in lanes}
         if not by_partition:
             return {}
         with self._asking("look up offsets"):
-            self._lookups.poll(0)  # or its error events would pile up
-            found = _patiently(ask, [TopicPartition(topic, partition, query) for topic, partition in by_partition])
+            client = client or self._lookups
+            client.poll(0)  # or its error events would pile up
+            ask = client.committed if time_ms is None else client.offsets_for_times
+            found = _patiently(ask, [TopicPartition(*partition, time_ms or 0) for partition in by_partition])
         return {by_partition[partition.topic, partition.partition]: partition.offset for partition in found}
 
     def _layout(self, topics: dict[str, Topic]) -> Layout:

@@ -3,9 +3,11 @@
 The write also advances the cursors, so a record takes effect once however often it is offered.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from pool_stream.domain import admission, lifecycle
@@ -20,6 +22,7 @@ BATCH = 1000  # records for one shard in one script; this is what keeps each cal
 _MAX_REQUEST_BYTES = 6 * 1024 * 1024
 _CONFLICTS_BEFORE_HALVING = 3
 _MAX_CONFLICTS = 40  # in a row
+_offset_of = attrgetter("offset")
 
 
 class Record(Protocol):
@@ -51,7 +54,7 @@ class Applied:
 @dataclass(slots=True)
 class _Named:
     item_id: str
-    offset: int = 0
+    offset: int
 
 
 def admit(pool: StoredPool, spans: Sequence[Span[Recall]], now: int) -> Job[Applied]:
@@ -86,8 +89,8 @@ def trim(pool: StoredPool, now: int) -> Job[Applied]:
     return _apply(pool, [], lambda *_: Changes(), now, always=True)
 
 
-def read_call(shard: Shard, fields: list[bytes], lanes: list[str]) -> Call:
-    return shard.call(scripts.READ, {"lanes": lanes, "fields": fields, "capacity": shard.capacity})
+def read_call(shard: Shard, fields: list[bytes], lanes: list[str], *, whole: bool = False) -> Call:
+    return shard.call(scripts.READ, {"lanes": lanes, "fields": fields, "capacity": shard.capacity, "whole": whole})
 
 
 def known_from(reply: Reply) -> Known:
@@ -102,7 +105,7 @@ def known_from(reply: Reply) -> Known:
 def _apply_to(
     pool: StoredPool, item_ids: Iterable[str], decide: Callable[[Known, list[str]], Changes], now: int
 ) -> Job[Applied]:
-    span = Span(None, 0, 0, [_Named(item_id) for item_id in dict.fromkeys(item_ids)])
+    span = Span(None, 0, 0, [_Named(item_id, index) for index, item_id in enumerate(dict.fromkeys(item_ids))])
     return _apply(pool, [span], lambda known, named, _: decide(known, [one.item_id for one in named]), now)
 
 
@@ -120,33 +123,44 @@ def _apply(
     while todo:
         part = todo.pop()
         size = sum(len(span.records) for span in part)
-        if size > BATCH * len(pool.shards) * 3 // 2:
+        is_divisible = _is_divisible(part)
+        if is_divisible and size > BATCH * len(pool.shards) * 3 // 2:
             result = "too_big"
         else:
-            result = yield from _Attempt(pool, part, applied, now, grows, always).run(decide)
+            result = yield from _Attempt(pool, part, applied, now, grows, always, is_divisible).run(decide)
         conflicts = conflicts + (result == "conflict") if result != "ok" else 0
         if conflicts > _MAX_CONFLICTS:
             raise StoreTrouble("busy", f"Other workers keep changing the same items of pool {pool.rules.pool_id!r}.")
         if result == "ok":
             continue
-        if size > 1 and (result == "too_big" or conflicts > _CONFLICTS_BEFORE_HALVING):
+        if is_divisible and (result == "too_big" or conflicts > _CONFLICTS_BEFORE_HALVING):
             todo += reversed(_cut(part, min(size // 2, BATCH * len(pool.shards))))
         else:
             todo.append(part)
     return applied
 
 
+def _is_divisible(spans: Sequence[Span[R]]) -> bool:
+    """The lines of a journal record share an offset. No cursor can stand between them, so they go in one script."""
+    filled = [span.records for span in spans if span.records]
+    return len(filled) > 1 or any(records[0].offset != records[-1].offset for records in filled)
+
+
 def _cut(spans: Sequence[Span[R]], size: int) -> list[list[Span[R]]]:
-    """Parts of `size` records. A cut within one offset (a journal record) leaves the cursor before it."""
+    """Parts of about `size` records."""
     parts: list[list[Span[R]]] = [[]]
     room = size
     for lane, start, end, records in spans:
         taken = 0
         while len(records) - taken > room:
-            middle = records[taken + room].offset
-            parts[-1].append(Span(lane, start, middle, records[taken : taken + room]))
+            offset = records[taken + room].offset
+            cut = bisect_left(records, offset, taken, key=_offset_of)
+            if cut == taken and room == size:  # one offset fills the part
+                cut = bisect_right(records, offset, taken, key=_offset_of)
+            middle = records[cut].offset if cut < len(records) else end
+            parts[-1].append(Span(lane, start, middle, records[taken:cut]))
             parts.append([])
-            start, taken, room = middle, taken + room, size
+            start, taken, room = middle, cut, size
         parts[-1].append(Span(lane, start, end, records[taken:]))
         room -= len(records) - taken
     return parts
@@ -160,6 +174,7 @@ class _Attempt(Generic[R]):
     now: int
     grows: bool
     always: bool
+    is_divisible: bool
 
     def run(self, decide: Decide[R]) -> Job[str]:
         """Gives ok, conflict or too_big."""
@@ -169,7 +184,8 @@ class _Attempt(Generic[R]):
         fields = codec.fields_of(item_ids)
         members = _by_shard(fields, len(shards))
         lanes = [span.lane for span in self.spans if span.lane]
-        reads = yield [read_call(shard, _pick(fields, members[shard.index]), lanes) for shard in shards]
+        whole = not self.is_divisible
+        reads = yield [read_call(shard, _pick(fields, members[shard.index]), lanes, whole=whole) for shard in shards]
         if any(read.result == "too_big" for read in reads):
             return "too_big"
 
@@ -191,7 +207,7 @@ class _Attempt(Generic[R]):
             calls.append(shard.call(scripts.WRITE_RECALLS if self.grows else scripts.WRITE, request))
             decided.append(changes)
             self.applied.spent = records, fields, field_of, known, request, decided
-        if len(records) > 1 and any(len(call.request) > _MAX_REQUEST_BYTES for call in calls):
+        if self.is_divisible and any(len(call.request) > _MAX_REQUEST_BYTES for call in calls):
             return "too_big"
         return self._conclude((yield calls), decided) if calls else "ok"
 
@@ -208,8 +224,8 @@ class _Attempt(Generic[R]):
             elif lane:
                 if cursor > start:
                     skipped.update(index for index, record in enumerate(records, first) if record.offset < cursor)
-                if cursor < end or (records and records[-1].offset >= cursor):
-                    moves[lane] = [cursor, max(cursor, end)]
+                if cursor < end:
+                    moves[lane] = [cursor, end]
             first += len(records)
         return moves, [index for index in members if index not in skipped] if skipped else members
 
@@ -230,6 +246,7 @@ class _Attempt(Generic[R]):
             "outbox": entries,
             "capacity": shard.capacity,
             "grows": self.grows,
+            "whole": not self.is_divisible,
         }
 
     def _conclude(self, replies: list[Reply], decided: list[Changes]) -> str:

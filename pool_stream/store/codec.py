@@ -22,6 +22,7 @@ from pool_stream.domain.state import FOREVER, Item, Mark, Sent
 from pool_stream.store.topology import SLOTS
 
 PLACE_BYTES = 12
+_SLOT_TOLERANCE = 16
 _MUST_REVIEW, _HAS_SET_AT = 1, 2
 _ITEM_HEAD = struct.Struct(">Bd12sQI")
 _MARK_HEAD = struct.Struct(">QQQQ")
@@ -45,7 +46,7 @@ def shard_tag(pool_id: str, shard: int, shards: int) -> str:
         return stem
     first = slot_of(pool_id) + shard * SLOTS // shards
     tags = (f"{stem}:{salt}" for salt in count())
-    return next(tag for tag in tags if (slot_of(tag) - first) % SLOTS < SLOTS // shards // 4)
+    return next(tag for tag in tags if (slot_of(tag) - first) % SLOTS < _SLOT_TOLERANCE)
 
 
 def fields_of(item_ids: Iterable[str]) -> list[bytes]:

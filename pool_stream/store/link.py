@@ -72,6 +72,10 @@ class Link:
         troubles = [node.trouble for node in self.nodes()] or [self._lost]
         return next((StoreTrouble(*trouble) for trouble in troubles if trouble), None)
 
+    def is_full(self) -> bool:
+        """At `maxmemory` or nearly, when last seen."""
+        return any(0 < 0.95 * node.info.get("maxmemory", 0) < node.info.get("used_memory", 0) for node in self.nodes())
+
     def look_again(self) -> None:
         self._wake.set()
 

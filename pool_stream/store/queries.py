@@ -15,7 +15,7 @@ from pool_stream.store.link import StoreTrouble
 from pool_stream.store.shards import StoredPool
 
 _PAGE = 1000
-_MAX_PEEK_BYTES = 16 * 1024 * 1024  # of items taken
+_MAX_PEEK_BYTES = 32 * 1024 * 1024  # of items taken
 _MAX_PASSED_OVER = 5000  # expired or blocked items that one peek looks past
 
 
@@ -104,6 +104,44 @@ def _add_shard(total: Survey, reply: Reply, capacity: int) -> None:
         total.observations += codec.decode_observations(packed)
 
 
+class _Tops:
+    """The shards' orders merged into one, best first, and read a page at a time."""
+
+    def __init__(self, pool: StoredPool, request: dict[str, Any]) -> None:
+        self._shards, self._request = pool.shards, request
+        self._heap: list[tuple[tuple[bool, float, int], int, str, Item, int, int]] = []
+        self._read, self._queued = [0] * len(self._shards), [0] * len(self._shards)
+        self._more = [True] * len(self._shards)
+        self.drained = self._shards  # a shard's next item may be the best of all, so these must be read first
+
+    def fill(self, wanted: int) -> Job[bool]:
+        """Gives whether every shard asked was up to date."""
+        share = wanted if len(self._shards) == 1 else wanted * 3 // (2 * len(self._shards)) + 4
+        request = self._request | {"count": min(_PAGE, share)}
+        replies = yield [one.call(scripts.PEEK, request | {"skip": self._read[one.index]}) for one in self.drained]
+        if any(reply.result == "behind" for reply in replies):
+            return False
+        for shard, reply in zip(self.drained, replies, strict=True):
+            known, index = changes.known_from(reply), shard.index
+            for item, entry in zip(known.items.values(), dict(reply.blobs[b"items"]).values(), strict=True):
+                ready_at = max(known.marks.get(item.item_id, NO_MARK).until, known.horizon)
+                heapq.heappush(self._heap, (item.rank(), index, item.item_id, item, ready_at, len(entry)))
+            self._read[index] += len(known.items)
+            self._queued[index], self._more[index] = len(known.items), reply.facts["more"]
+        self.drained = []
+        return True
+
+    def pop(self) -> tuple[Item, int, int] | None:
+        """The best item left, the time from which it may leave, and its size in bytes."""
+        if not self._heap:
+            return None
+        _, index, _, item, ready_at, size = heapq.heappop(self._heap)
+        self._queued[index] -= 1
+        if not self._queued[index] and self._more[index]:
+            self.drained = [self._shards[index]]
+        return item, ready_at, size
+
+
 def peek(
     pool: StoredPool, order: str, wanted: int, now: int, journal: tuple[str, int] | None = None
 ) -> Job[Peeked | None]:
@@ -111,49 +149,24 @@ def peek(
 
     Gives None if a shard has not applied the journal lane up to the given offset.
     """
-    peeked, shards = Peeked(), pool.shards
-    request: dict[str, Any] = {"order": order} | ({"lane": journal[0], "offset": journal[1]} if journal else {})
+    tops = _Tops(pool, {"order": order} | ({"lane": journal[0], "offset": journal[1]} if journal else {}))
+    peeked, taken_bytes, passed_over = Peeked(), 0, 0
     seen: set[str] = set()  # pages can overlap while recalls arrive
-    heap: list[tuple[tuple[bool, float, int], int, str, Item, bool]] = []
-    read, queued = [0] * len(shards), [0] * len(shards)
-    more, drained = [True] * len(shards), shards
-    taken_bytes = passed_over = 0
     while len(peeked.items) < wanted and taken_bytes < _MAX_PEEK_BYTES and passed_over < _MAX_PASSED_OVER:
-        if drained:  # a shard's next item may be the best of all, so nothing is taken until it is known
-            share = (
-                (wanted - len(peeked.items)) * 3 // (2 * len(shards)) + 4
-                if len(shards) > 1
-                else wanted - len(peeked.items)
-            )
-            request["count"] = min(_PAGE, share + passed_over)
-            replies = yield [shard.call(scripts.PEEK, request | {"skip": read[shard.index]}) for shard in drained]
-            if any(reply.result == "behind" for reply in replies):
-                return None
-            for shard, reply in zip(drained, replies, strict=True):
-                known, index = changes.known_from(reply), shard.index
-                for item in known.items.values():
-                    blocked = now < max(known.marks.get(item.item_id, NO_MARK).until, known.horizon)
-                    heapq.heappush(heap, (item.rank(), index, item.item_id, item, blocked))
-                read[index] += len(known.items)
-                queued[index], more[index] = len(known.items), reply.facts["more"]
-            drained = []
-        if not heap:
+        if tops.drained and not (yield from tops.fill(wanted - len(peeked.items) + passed_over)):
+            return None
+        if not (best := tops.pop()):
             break
-        _, index, item_id, item, blocked = heapq.heappop(heap)
-        queued[index] -= 1
-        if not queued[index] and more[index]:
-            drained = [shards[index]]
-        if item_id in seen:
+        item, ready_at, size = best
+        if lifecycle.is_expired(pool.rules, item, now):
+            peeked.expired.append(item.item_id)
             passed_over += 1
-        elif lifecycle.is_expired(pool.rules, item, now):
-            peeked.expired.append(item_id)
-            passed_over += 1
-        elif blocked:
+        elif now < ready_at or item.item_id in seen:
             passed_over += 1
         else:
             peeked.items.append(item)
-            taken_bytes += len(item.payload) + 32 * len(item.labels)
-        seen.add(item_id)
+            seen.add(item.item_id)
+            taken_bytes += size
     return peeked
 
 

@@ -181,7 +181,7 @@ class _Pass:
             fetched = feed.gather(0.02)
             if fetched.lost or (fetched.trouble and not fetched.messages):
                 raise fetched.trouble or KafkaTrouble(f"Kafka no longer has the offset wanted of {fetched.lost[0]}.")
-            if offered == feed.positions:
+            if offered == feed.positions and time.monotonic() < everyone_at:  # an idle lane can be wanted too
                 continue
             everyone = len(lanes) == 1 or not fetched.full or time.monotonic() >= everyone_at
             for copy, result in run_all(feed.jobs(copies_of, everyone=everyone)).items():

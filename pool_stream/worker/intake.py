@@ -51,6 +51,10 @@ class Intake:
         return self._feed.positions
 
     @property
+    def has_dead_letters(self) -> bool:
+        return bool(self._dead_letters)
+
+    @property
     def is_clogged(self) -> bool:
         return len(self._dead_letters) >= _MAX_DEAD_LETTERS or self._dead_letter_bytes >= _MAX_DEAD_LETTER_BYTES
 
@@ -65,6 +69,7 @@ class Intake:
             self.finish()
             self._feed.close(revoked)
             self._dead_letters = [(lane, letter) for lane, letter in self._dead_letters if lane not in revoked]
+            self._dead_letter_bytes = sum(_size(letter) for _, letter in self._dead_letters)
             self._lost = {lane: position for lane, position in self._lost.items() if lane not in revoked}
             self._finding = None
         self._assigned = set(lanes)
@@ -154,7 +159,7 @@ class Intake:
         topic, offset = self._context.config.topics.dead_letters, message.offset() or 0
         letter = output.dead_letter(topic, lane, offset, message.key(), message.value(), refusal.code, refusal.message)
         self._dead_letters.append((lane, letter))
-        self._dead_letter_bytes += len(letter.value or b"") + len(letter.key or b"")
+        self._dead_letter_bytes += _size(letter)
 
     def _open_lanes(self) -> None:
         if self._finding and self._finding[1].done():
@@ -193,3 +198,7 @@ class Intake:
                 )
                 starts[lane] = min(starts[lane], cluster.ends([lane])[lane])
         return starts
+
+
+def _size(letter: Outgoing) -> int:
+    return len(letter.value or b"") + len(letter.key or b"")

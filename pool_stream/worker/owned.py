@@ -7,7 +7,7 @@ from typing import Any
 import structlog
 
 from pool_stream.domain.planner import Planner
-from pool_stream.kafka.lanes import Lane
+from pool_stream.kafka.lanes import OUTCOMES, Lane
 from pool_stream.store.queries import Survey
 from pool_stream.store.shards import StoredPool
 from pool_stream.worker.positioning import HALT
@@ -58,6 +58,12 @@ class Owned:
 
     def is_whole(self, role: str) -> bool:
         return self.is_current(role) and not self.surveys[role].behind
+
+    def overdue(self, role: str) -> list[str]:
+        """None while outcomes are being caught up: they may be among those."""
+        if not self.is_current(role) or any(lane.startswith(OUTCOMES) for lane in self.surveys[role].behind):
+            return []
+        return self.surveys[role].overdue
 
     def choose_copy(self) -> StoredPool | None:
         """The copy to dispatch from just now, if any. Sets `state`."""

@@ -10,7 +10,7 @@ from pool_stream.domain.planner import Planner
 from pool_stream.kafka import journal
 from pool_stream.kafka.lanes import Lane
 from pool_stream.kafka.transactions import Outgoing
-from pool_stream.store.jobs import run_all
+from pool_stream.store.jobs import Job, run_all
 from pool_stream.store.link import StoreTrouble
 from pool_stream.store.notes import Notes
 from pool_stream.store.shards import StoredPool
@@ -83,7 +83,8 @@ class Ownership:
         self.pools = pools
 
     def save_notes(self, pools: Iterable[Owned], *, only_memory: bool = False) -> None:
-        context, jobs = self._context, {}
+        context = self._context
+        jobs: dict[StoredPool, Job[None]] = {}
         for owned in pools:
             notes = {"memory": owned.memory() | {"at": context.now()}}
             if not only_memory:

@@ -120,7 +120,7 @@ def _journal_entries(picked: Pick, sent: list[tuple[str, int, str, str]], partit
         yield journal.Rules(pool_id, rules.version, rules.text, partitions=partitions, at=now)
     for at in range(0, len(sent), step):
         yield journal.Round(pool_id, expires_at, sent=sent[at : at + step], partitions=partitions, at=now)
-    refused = [(one.source, one.offset, one.recalled_at + 1) for one in picked.refused]
+    refused = [(one.source, one.offset, max(one.recalled_at + 1, now)) for one in picked.refused]
     for at in range(0, len(refused), step):
         yield journal.Round(pool_id, expires_at, refused=refused[at : at + step], partitions=partitions, at=now)
     for low in picked.outbox.low_waters.values():

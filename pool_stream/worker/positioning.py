@@ -45,7 +45,11 @@ class _Planner:
 
     def set_up(self, copy: StoredPool, low_water: journal.LowWater | None) -> Positioning:
         pool_id = copy.rules.pool_id
-        log.info("restoring the pool" if low_water else "setting up a new pool", pool=pool_id, store=copy.link.role)
+        log.info(
+            "restoring the pool" if low_water and low_water.at else "setting up a new pool",
+            pool=pool_id,
+            store=copy.link.role,
+        )
         cursors = dict(low_water.cursors) if low_water else {}
         journal_lane = self._layout.journal_lane(pool_id)
         cursors.setdefault(journal_lane.name, self._earliest[journal_lane])
@@ -113,14 +117,17 @@ class _Planner:
 
 
 def _find_low_waters(context: Context, pool_ids: Collection[str]) -> dict[str, journal.LowWater]:
-    """Searches the journal backwards for each pool's latest mark that covers all its shards."""
+    """Searches the journal backwards for each pool's latest mark that covers all its shards.
+
+    A pool that the journal has never heard of gets a mark at its end, with no other cursors.
+    """
     if not pool_ids:
         return {}
     layout, found = context.layout, dict[str, journal.LowWater]()
     lanes = {pool_id: layout.journal_lane(pool_id) for pool_id in pool_ids}
     earliest, ends = context.cluster.earliest(lanes.values()), context.cluster.ends(lanes.values())
     seen: dict[tuple[str, int], dict[int, journal.LowWater]] = {}
-    window = _FIRST_WINDOW
+    window, last_ends, keys = _FIRST_WINDOW, ends, set[bytes | None]()
     with Reader(context.config) as reader:
         while ends := {
             lane: ends[lane] for p, lane in lanes.items() if p not in found and ends.get(lane, 0) > earliest[lane]
@@ -128,6 +135,7 @@ def _find_low_waters(context: Context, pool_ids: Collection[str]) -> dict[str, j
             starts = {lane: max(earliest[lane], end - window) for lane, end in ends.items()}
             latest: dict[tuple[str, int, int], journal.LowWater] = {}
             for _, messages in history.read_with(context.config, reader, starts, ends):
+                keys.update(message.key() for message in messages)
                 for value in filter(journal.may_be_low_water, (message.value() for message in messages)):
                     record = journal.decode(value, layout.journal.partitions)
                     if isinstance(record, journal.LowWater) and record.pool_id in lanes:
@@ -139,6 +147,10 @@ def _find_low_waters(context: Context, pool_ids: Collection[str]) -> dict[str, j
                 if len(of_shards) == record.shards:
                     found.setdefault(record.pool_id, _lowest(list(of_shards.values())))
             ends, window = starts, 4 * window
+    for pool_id, lane in lanes.items():
+        if pool_id.encode() not in keys:
+            cursors = {lane.name: last_ends[lane]}
+            found[pool_id] = journal.LowWater(pool_id, 0, 1, 0, cursors, partitions=layout.journal.partitions, at=0)
     return found
 
 

@@ -27,6 +27,7 @@ log = structlog.get_logger()
 
 _VISIT_MS = 1000  # drops, offsets and observations don't wait for a longer interval
 _EAGER_MS = 200  # while a pool waits for a copy, or an outbox has more
+_LETTERS_RETRY_S = 10.0
 _SUMMARY_S = 10.0
 
 
@@ -47,6 +48,7 @@ class Rounds:
         self._cohorts = itertools.count(1)
         self._dead_letters: Counter[str] = Counter()
         self._summary_at = 0.0
+        self._letters_retry_at = 0.0  # set while their topic refuses them; they then get a transaction apart
 
     def due_in_ms(self) -> int:
         now = self._context.now()
@@ -75,11 +77,15 @@ class Rounds:
         self._survey(pools, now)
         picked = self._pick(pools, now, dispatch)
         # 4. Commit, and 5. settle.
-        succeeded = True
-        for cohort in sorted({0} | {pick.owned.cohort for pick in picked}):
-            succeeded &= self._commit(
-                [pick for pick in picked if pick.owned.cohort == cohort], fence, common=not cohort
-            )
+        cohorts: dict[int, list[Pick]] = {0: []}
+        for pick in picked:
+            cohorts.setdefault(pick.owned.cohort, []).append(pick)
+        apart = [intake for intake in self._intakes if self._letters_retry_at and intake.has_dead_letters]
+        succeeded = self._commit(fence, cohorts.pop(0), [i for i in self._intakes if i not in apart], common=True)
+        for cohort in cohorts.values():
+            succeeded &= self._commit(fence, cohort, [])
+        if apart and time.monotonic() >= self._letters_retry_at and self._commit(fence, [], apart):
+            self._letters_retry_at = 0
         self._tend(pools, now)
 
         more = not succeeded or any(pick.outbox.more for pick in picked)
@@ -149,13 +155,13 @@ class Rounds:
             owned.trouble = None
         return missing is not None
 
-    def _commit(self, picked: list[Pick], fence: object, *, common: bool) -> bool:
-        """One transaction. The common one also carries takeover markers, dead letters and the input offsets."""
+    def _commit(self, fence: object, picked: list[Pick], intakes: list[Intake], *, common: bool = False) -> bool:
+        """One transaction: as a rule the only one, with takeover markers and all that Kafka has not refused."""
         ownership, context = self._ownership, self._context
         markers = ownership.markers() if common else {}
         records: list[Outgoing] = [*markers.values(), *(record for pick in picked for record in pick.records)]
         offsets: dict[Lane, int] = {}
-        for intake in self._intakes if common else ():
+        for intake in intakes:
             moved, dead_letters = intake.uncommitted()
             offsets |= moved
             records += dead_letters
@@ -170,6 +176,8 @@ class Rounds:
             placed = iter(self.transactor.commit(records, offsets, fence))
         except Aborted as aborted:
             context.meter.transaction("aborted", time.monotonic() - started)
+            if intakes and context.config.topics.dead_letters in (aborted.refused or ()):
+                self._letters_retry_at = time.monotonic() + _LETTERS_RETRY_S
             self._isolate(picked, aborted, common=common)
             return False
         except InDoubt:
@@ -181,7 +189,7 @@ class Rounds:
         for lane in markers:
             ownership.wrote(lane, next(placed))
         self._settle({pick: list(itertools.islice(placed, len(pick.entries))) for pick in picked})
-        for intake in self._intakes if common else ():
+        for intake in intakes:
             self._note_dead_letters(intake.committed())
         if markers:
             ownership.follow_rules()
@@ -246,16 +254,8 @@ class Rounds:
     def _tend(self, pools: list[Owned], now: int) -> None:
         """Times dispatches out, moves idle journal cursors along, and leaves notes."""
         context, ends = self._context, self._ownership.ends
-        context.count_all(
-            run_all(
-                {
-                    copy: changes.time_out(copy, owned.surveys[copy.link.role].overdue, now)
-                    for owned in pools
-                    for copy in owned.copies
-                    if owned.is_whole(copy.link.role) and owned.surveys[copy.link.role].overdue
-                }
-            )
-        )
+        overdue = {copy: ids for owned in pools for copy in owned.copies if (ids := owned.overdue(copy.link.role))}
+        context.count_all(run_all({copy: changes.time_out(copy, ids, now) for copy, ids in overdue.items()}))
         if time.monotonic() >= self._everyone_at:
             self._everyone_at = time.monotonic() + 5 * context.chore_period_s()
             idle = [owned for owned in pools if owned.required < ends[owned.lane]]

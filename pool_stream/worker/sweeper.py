@@ -37,16 +37,18 @@ class Sweeper:
         return bool(self._sweeps or self._trims)
 
     def plan(self) -> None:
-        """After a round, from its surveys. A copy that is behind is not swept: it may need marks that look old."""
+        """After a round, from its surveys."""
         now, before = self._context.now(), self._sweeps
         self._sweeps, self._trims = {}, {}
         due = {}
         for owned in self._ownership.pools.values():
             for copy in owned.copies:
-                if not owned.is_whole(copy.link.role):
+                if not owned.is_current(copy.link.role):
                     continue
                 survey = owned.surveys[copy.link.role]
-                if survey.sweeping or abs(now - survey.swept_at) >= spacing_ms(copy.rules.max_age_ms, survey):
+                is_due = survey.sweeping or abs(now - survey.swept_at) >= spacing_ms(copy.rules.max_age_ms, survey)
+                # Unread recalls may need marks that look old. But in a full Redis only a sweep makes room for them.
+                if is_due and (not survey.behind or copy.link.is_full()):
                     due[copy.key] = before.get(copy.key) or set(range(len(copy.shards)))
                 if survey.over_capacity and survey.outbox < upkeep.OUTBOX_ROOM:
                     self._trims[copy.key] = None

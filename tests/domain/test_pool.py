@@ -166,6 +166,13 @@ def test_a_withdrawal_after_the_dispatch_does_nothing():
     assert (pool.admit([withdrawal("x", T0 + 1)], T0).drops, pool.backlogs) == ([], {"q": 1})
 
 
+def test_a_dispatch_supersedes_an_earlier_withdrawal():
+    pool = pool_with(withdrawal("x", T0 - 1), recall("x"))
+    sent(pool, "x")
+    assert pool.marks["x"].withdrawal is None
+    assert reasons(pool.admit([recall("x", at=T0 - 2)], T0)) == [("x", "duplicate")]
+
+
 def test_recalls_before_ignore_before_are_skipped_without_a_drop():
     pool = pool_with(ignore_before=T0)
     assert pool.admit([recall("early", at=T0 - 1), recall("on time")], T0).drops == []

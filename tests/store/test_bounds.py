@@ -87,6 +87,12 @@ def test_large_items_are_read_and_written_a_few_at_a_time(link, name):
     assert (pool.survey().size, pool.survey().cursors["journal:j:0:1"]) == (10, 1)
 
 
+def test_a_peek_stops_at_its_limit_of_bytes_wherever_they_are(link, name):
+    pool = RedisPool(link, name, rules())
+    pool.admit([recall(number, text="x" * 400_000) for number in range(100)])
+    assert len(pool.top()) == 84
+
+
 def test_recalls_wait_when_no_one_publishes_their_drops(link, name):
     pool = RedisPool(link, name, rules(capacity=1))
     with pytest.raises(StoreTrouble, match="unpublished drops"):

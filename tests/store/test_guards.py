@@ -6,6 +6,7 @@ import msgpack
 import pytest
 import redis
 
+from pool_stream.domain.state import Settlement
 from pool_stream.store import changes, queries, upkeep
 from pool_stream.store.changes import Span
 from pool_stream.store.jobs import Flight, run
@@ -30,6 +31,21 @@ def test_a_batch_past_the_cursor_is_a_gap_and_changes_nothing(link, name):
     assert run(changes.admit(pool.stored, spans, T0)).gaps == {RECALLS, "recalls:other:0:1"}
     assert (pool.top_ids(), pool.survey().cursors[RECALLS]) == ([], 0)
     assert RedisPool(link, f"{name}:empty", rules(), create=False).admit([recall("x")]).gaps == {RECALLS}
+
+
+@pytest.mark.parametrize("lines_a_record", [1, 7, 250, 1600])
+def test_a_journal_record_is_applied_whole_or_not_at_all(link, name, lines_a_record):
+    pool = RedisPool(link, name, rules())
+    lines = [Settlement(str(number), T0, None, 1 + (number + 50) // lines_a_record) for number in range(1600)]
+    end = lines[-1].offset + 1
+
+    def another_reader():  # it closes the gap that the first part met, up to where the second part starts
+        earlier = [line for line in lines if line.offset < lines[800].offset]
+        run(changes.settle(pool.stored, [Span(JOURNAL, 0, lines[800].offset, earlier)], T0))
+
+    overtaken(changes.settle(pool.stored, [Span(JOURNAL, 1, end, lines)], T0), another_reader)
+    survey = pool.survey()
+    assert survey.marks == sum(line.offset < survey.cursors[JOURNAL] for line in lines)
 
 
 def test_a_rollback_between_read_and_write_is_a_gap(link, client, name):

@@ -8,15 +8,32 @@ import os
 import signal
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from pool_stream.cli.app import main
-from pool_stream.kafka import transactions
+from pool_stream.kafka import clients, transactions
 from pool_stream.store import upkeep
 from pool_stream.worker import rounds
 
 STEPS = ("peeked", "flushed", "offsets_sent", "committed", "settled", "acknowledged")
 _AFTER_CALL = {"write": "flushed", "send_offsets": "offsets_sent", "commit": "committed"}
+
+
+class Lingering:
+    """A producer at its slowest: records leave only when they are flushed, which a commit also does."""
+
+    def __init__(self, producer):
+        self._producer, self._held = producer, []
+
+    def __getattr__(self, name):
+        if name in ("flush", "commit_transaction"):
+            while self._held:
+                self._held.pop(0)()
+        return getattr(self._producer, name)
+
+    def produce(self, *arguments, **options):
+        self._held.append(partial(self._producer.produce, *arguments, **options))
 
 
 def install(wanted, action):
@@ -51,6 +68,8 @@ def install(wanted, action):
     def called(arguments, result):
         reach(_AFTER_CALL.get(getattr(arguments[1], "func", arguments[1]).__name__))
 
+    make_producer = clients.transactional_producer
+    clients.transactional_producer = lambda *arguments, **options: Lingering(make_producer(*arguments, **options))
     after(rounds.Rounds, "_pick", peeked)
     after(transactions._Producer, "wait", called)
     after(upkeep, "acknowledge", lambda *_: reach("settled"))  # it only makes the job

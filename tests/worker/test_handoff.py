@@ -1,7 +1,7 @@
 """A round spans Kafka and Redis. Wherever it is cut off, nothing is sent twice and nothing vanishes."""
 
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -24,8 +24,8 @@ def thaw(deployment):
     (deployment.folder / "thaw").touch()
 
 
-def freezable(deployment, **properties):
-    deployment.configure({"video": pool()}, kafka=deployment.settings["kafka"] | FREEZABLE | properties)
+def freezable(deployment):
+    deployment.configure({"video": pool()}, kafka=deployment.settings["kafka"] | FREEZABLE)
     deployment.send(map(recall, IDS))
 
 
@@ -73,7 +73,7 @@ def test_a_worker_that_lost_its_pool_after_the_peek_is_fenced(deployment):
 
 
 def test_a_successor_waits_for_a_transaction_that_passed_the_fence(deployment):
-    freezable(deployment, **{"linger.ms": 60_000})  # records that are not flushed stay with the producer
+    freezable(deployment)
     zombie = interrupted(deployment, "offsets_sent:freeze")
     zombie.wait_for_log("interrupted")
     deployment.start("--worker-id", "successor").wait_for_log("owned pools changed")
@@ -113,10 +113,15 @@ def test_a_call_that_hangs_costs_a_producer_and_nothing_else(deployment, step):
 
 def test_a_member_that_has_been_dropped_gets_no_fence(deployment):
     freezable(deployment)
-    first, second = (Group(deployment.config, name, print) for name in ("first", "second"))
-    with closing(first), closing(second):
-        wait_for(lambda: first.poll() or first.assigned, "the first to join")
-        everything = set(first.assigned)
-        assert first.fence() is not None
-        wait_for(lambda: second.poll() or second.assigned == everything, "the second to get everything")
+    everything = set(deployment.cluster.layout().lanes)
+
+    def has_everything(member):
+        member.poll()
+        return member.assigned == everything
+
+    with ExitStack() as members:
+        first = members.enter_context(closing(Group(deployment.config, "first", print)))
+        wait_for(lambda: has_everything(first) and first.fence() is not None, "the first to join")
+        second = members.enter_context(closing(Group(deployment.config, "second", print)))
+        wait_for(lambda: has_everything(second), "the second to get everything")
         assert first.fence() is None

@@ -141,6 +141,21 @@ def test_at_maxmemory_intake_waits_and_dispatch_goes_on(deployment, own_redis):
     assert deployment.dispatched_ids() == [str(number) for number in range(20)]
 
 
+def test_at_maxmemory_expiry_and_timeouts_make_room(deployment, own_redis):
+    deployment.configure({"video": limited(3, pacing={"review_timeout": "5s"})}, redis={"url": own_redis.url})
+    deployment.send(map(recall, range(1000)))
+    deployment.start()
+    deployment.wait_for_dispatches(3)
+    with redis.Redis.from_url(own_redis.url) as client:
+        client.config_set("maxmemory", 1)
+    deployment.send([recall("waits")])
+    wait_for(lambda: deployment.survey().behind, "the pool to fall behind")
+    timed_out = deployment.survey().counts["timed_out"]
+    wait_for(lambda: deployment.survey().counts["timed_out"] > timed_out, "a timeout")
+    deployment.change(max_age="1s")
+    wait_for(lambda: deployment.survey().size == 0, "the items to expire")
+
+
 @pytest.mark.parametrize("marker", [b"needle", b"backlog:q"], ids=["admission", "settlement"])
 def test_a_script_whose_reply_is_lost_takes_effect_once(deployment, own_redis, marker):
     with Proxy(own_redis.port) as proxy:

@@ -1,6 +1,6 @@
 #!lua flags=no-writes
 -- What a decision needs: the cursors, and the items and marks of those ids that the shard knows.
--- Request: lanes, fields, capacity.
+-- Request: lanes, fields, capacity; whole (the batch can't be divided, so it is never too big).
 -- Result: ok | empty (the shard is not set up) | too_big (ask for fewer)
 -- @include shard
 -- @include order

@@ -6,7 +6,7 @@
 --   as_read      the items and marks as `read` packed them; those of the ids that change must be the same still
 --   items, marks { set = field, value, ...; delete = fields; largest = the most bytes in a value }
 --   orders       name -> { remove = score, member, ...; add = likewise }
---   outbox, observations, counts, arrival, latest_until, latest_expiry
+--   outbox, observations, counts, arrival, latest_until, latest_expiry, whole (as for `read`)
 --   grows        whether to wait while the outbox is full. Such calls also run without `allow-oom`.
 -- Result: ok (with the number evicted) | conflict (read again) | outbox_full
 -- @include shard

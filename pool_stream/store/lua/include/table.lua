@@ -53,7 +53,7 @@ local function table_get(map, fields, max_bytes)
             bytes = bytes + #value
           end
         end
-        if bytes > (max_bytes or MAX_BYTES) and #fields > 1 then
+        if bytes > (max_bytes or MAX_BYTES) and #fields > 1 and not request.whole then
           return nil
         end
       end
