@@ -3,10 +3,10 @@
 Every input record passes through here, so the usual case is checked inline and the rest is left to helpers.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -23,6 +23,9 @@ T = TypeVar("T")
 
 _SURELY_SHORT = MAX_ID_BYTES // 4  # a character has at most four bytes
 _SURELY_WITHIN_LIMITS = 4 * MAX_LABELS  # bytes of a record; a label takes at least five
+_ONE_OPENING = bytes.maketrans(b"[", b"{")
+_NOT_OPENINGS = bytes(set(range(256)) - set(b"[{\0"))
+_TOO_MANY_OPENINGS = b"{" * (MAX_NESTING + 1)
 _STATUSES = {"reviewed": "reviewed", "closed": "closed"}
 
 
@@ -51,7 +54,7 @@ class _UsualRecall(Struct, gc=False):
     labels: dict[str, Any] = {}
     recalled_at: Any = None
     payload: Raw = Raw()
-    action: None = None
+    action: Literal["withdraw"] | None = None
 
 
 class _WireOutcome(Struct, gc=False):
@@ -107,22 +110,44 @@ def _mapped(
     return lambda value, timestamp: decode(reshape(value), timestamp)
 
 
+def decode_usual_recalls(
+    source: str, records: Sequence[tuple[bytes | None, int, int | None, bytes | None]]
+) -> list[Recall] | None:
+    """A whole batch of a plain topic in half the time, or None if any record needs `recall_decoder`'s closer look.
+
+    A record is its value, timestamp, offset and key.
+    """
+    values: list[Any] = [record[0] for record in records]
+    try:
+        if max(map(len, values)) > _SURELY_WITHIN_LIMITS:
+            return None
+        joined = b"\0".join(values)  # valid JSON has no NUL of its own
+        if not joined.isascii():
+            joined.decode()  # msgspec does not check the parts that it skips or keeps raw
+        if _TOO_MANY_OPENINGS in joined.translate(_ONE_OPENING, _NOT_OPENINGS):
+            return None
+        return [
+            Recall(
+                usual.pool_id,
+                usual.item_id,
+                at
+                if usual.recalled_at is None and 0 <= at <= LAST_TIME_MS
+                else _time("recalled_at", usual.recalled_at, at),
+                usual.labels,
+                b"" if (payload := bytes(usual.payload)) == b"null" else payload,
+                usual.action is not None,
+                source,
+                offset or 0,
+                key,
+                value or b"",
+            )
+            for usual, (value, at, offset, key) in zip(map(_usual_recall, values), records, strict=True)
+        ]
+    except (TypeError, ValueError, Refusal):
+        return None
+
+
 def _decode_recall(value: bytes | None, timestamp: int) -> Recall:
-    # Too small to pass a limit, and in ASCII: then the types of `_UsualRecall` are all the checking it needs.
-    if value and len(value) <= _SURELY_WITHIN_LIMITS and value.isascii():
-        try:
-            usual = _usual_recall(value)
-        except (ValueError, RecursionError):
-            return _decode_any_recall(value, timestamp)
-        if value.count(123) + value.count(91) <= MAX_NESTING:
-            at, payload = usual.recalled_at, bytes(usual.payload)
-            if at is not None or not 0 <= timestamp <= LAST_TIME_MS:
-                timestamp = _time("recalled_at", at, timestamp)
-            return Recall(usual.pool_id, usual.item_id, timestamp, usual.labels, b"" if payload == b"null" else payload)
-    return _decode_any_recall(value, timestamp)
-
-
-def _decode_any_recall(value: bytes | None, timestamp: int) -> Recall:
     wire = read_json(_wire_recall, value)
     pool_id, item_id, labels = wire.pool_id, wire.item_id, wire.labels or {}
     if type(pool_id) is not str or not 0 < len(pool_id) <= _SURELY_SHORT:

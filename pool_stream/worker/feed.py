@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from pool_stream.domain.decoding import outcome_decoder, recall_decoder
+from pool_stream.domain.decoding import decode_usual_recalls, outcome_decoder, recall_decoder
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.wording import shown, suggestion
 from pool_stream.kafka import journal
@@ -38,6 +38,7 @@ class Feed:
             **{source.topic: recall_decoder(source) for source in topics.recalls},
             **{source.topic: outcome_decoder(source) for source in topics.outcomes},
         }
+        self._plain = {source.topic for source in topics.recalls if not (source.constants or source.fields)}
         self._gathered: dict[str, dict[Lane, list[Any]]] = {}
         self._starts: dict[str, dict[Lane, int]] = {}  # a pool has been offered all its records before these
         self._bytes = 0
@@ -109,18 +110,22 @@ class Feed:
         return fullest
 
     def _recalls(self, lane: Lane, messages: list[Message], by_pool: _ByPool) -> None:
-        decode, source, size = self._decoders[lane.topic], lane.name, 0
-        for message in messages:
-            value = message.value() or b""
-            size += len(value)
-            try:
-                recall = decode(value, message.timestamp()[1])
-            except Refusal as refusal:
-                self._refuse(lane, message, refusal)
-                continue
-            recall.source, recall.offset, recall.key, recall.value = source, message.offset(), message.key(), value
+        source = lane.name
+        records = [(message.value(), message.timestamp()[1], message.offset(), message.key()) for message in messages]
+        self._bytes += sum(map(len, messages))
+        recalls = decode_usual_recalls(source, records) if lane.topic in self._plain else None
+        if recalls is None:
+            recalls, decode = [], self._decoders[lane.topic]
+            for message, (value, timestamp, offset, key) in zip(messages, records, strict=True):
+                try:
+                    recall = decode(value, timestamp)
+                except Refusal as refusal:
+                    self._refuse(lane, message, refusal)
+                else:
+                    recall.source, recall.offset, recall.key, recall.value = source, offset, key, value
+                    recalls.append(recall)
+        for recall in recalls:
             by_pool[recall.pool_id].append(recall)
-        self._bytes += size
 
     def _outcomes(self, lane: Lane, messages: list[Message], by_pool: _ByPool) -> None:
         decode = self._decoders[lane.topic]

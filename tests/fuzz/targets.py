@@ -13,7 +13,7 @@ import msgspec
 
 from pool_stream.config.loader import parse
 from pool_stream.config.secrets import redactor
-from pool_stream.domain.decoding import Source, outcome_decoder, recall_decoder
+from pool_stream.domain.decoding import Source, decode_usual_recalls, outcome_decoder, recall_decoder
 from pool_stream.domain.errors import Refusal, UsageError
 from pool_stream.domain.formula import FormulaError, compile_scorer
 from pool_stream.domain.limits import MAX_ID_BYTES, MAX_NESTING
@@ -63,6 +63,8 @@ def formula(data):
 
 
 def record(data):
+    if batch := decode_usual_recalls("", [(data, NOW, 0, None)]):
+        assert batch == [msgspec.structs.replace(recall_decoder(Source("plain"))(data, NOW), value=data)]
     for decode in (*RECALL_DECODERS, OUTCOME_DECODER):
         try:
             event = decode(data, NOW)
