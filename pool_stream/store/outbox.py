@@ -22,6 +22,7 @@ class Dropped:
 class Refused:
     """A recall that this pool's rules, or the item it would merge into, made unusable."""
 
+    item_id: str
     source: str
     offset: int
     recalled_at: int
@@ -75,6 +76,8 @@ class Outbox:
 def entries_of(drops: list[Drop], refused: list[tuple[Recall, Refusal]], now: int, rules_version: str) -> list[bytes]:
     entries = [to_msgpack(("dropped", now, rules_version, drops))] if drops else []
     if refused:
-        rows = [(r.source, r.offset, r.recalled_at, r.key, r.value, why.code, why.message) for r, why in refused]
+        rows = [
+            (r.item_id, r.source, r.offset, r.recalled_at, r.key, r.value, why.code, why.message) for r, why in refused
+        ]
         entries.append(to_msgpack(("refused", rows)))
     return entries

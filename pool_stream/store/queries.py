@@ -182,6 +182,7 @@ def look_up(pool: StoredPool, item_ids: Sequence[str], journal: tuple[str, int] 
     """With a journal lane and offset, it raises StoreTrouble unless each shard asked has come that far."""
     items: dict[str, Item] = {}
     marks: dict[str, Mark] = {}
+    horizon = 0
     by_shard: dict[int, list[bytes]] = {}
     for key in codec.fields_of(item_ids):
         by_shard.setdefault(codec.shard_of(key, len(pool.shards)), []).append(key)
@@ -201,7 +202,8 @@ def look_up(pool: StoredPool, item_ids: Sequence[str], journal: tuple[str, int] 
             known = changes.known_from(reply)
             items |= known.items
             marks |= known.marks
-    return Known(items, marks)
+            horizon = max(horizon, known.horizon)
+    return Known(items, marks, horizon)
 
 
 def rank(pool: StoredPool, item: Item) -> Job[int]:

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pool_stream.domain.planner import Plan
-from pool_stream.domain.state import Item, Settlement, refusal_id, until
+from pool_stream.domain.state import Drop, Item, Settlement, refusal_id, until
 from pool_stream.kafka import journal
 from pool_stream.kafka.lanes import Lane
 from pool_stream.kafka.transactions import Outgoing
 from pool_stream.store import changes, queries, upkeep
 from pool_stream.store.jobs import Job
 from pool_stream.store.link import StoreTrouble
-from pool_stream.store.outbox import Outbox, Refused
+from pool_stream.store.outbox import Dropped, Outbox, Refused
 from pool_stream.store.shards import StoredPool
 from pool_stream.worker import output
 from pool_stream.worker.context import Context
@@ -89,7 +89,16 @@ def _take_outbox(picked: Pick) -> Job[None]:
         # A dead letter leaves a mark through the journal, so that it is written once however often it is refused.
         refused = {refusal_id(one.source, one.offset): one for one in outbox.refused}
         known = yield from queries.look_up(primary, list(refused), (owned.lane.name, owned.required))
-        picked.refused = [one for mark_id, one in refused.items() if mark_id not in known.marks]
+        unmarked = [one for mark_id, one in refused.items() if mark_id not in known.marks]
+        picked.refused = [one for one in unmarked if one.recalled_at >= known.horizon]
+        # The mark of an older one may have been purged meanwhile. It expires, as it would if it were read only now.
+        stale: list[Drop] = [
+            (one.item_id, "expired", None, one.recalled_at, False)
+            for one in unmarked
+            if one.recalled_at < known.horizon
+        ]
+        if stale:
+            outbox.dropped.append(Dropped(picked.now, primary.rules.version, stale))
     picked.outbox = outbox
 
 
