@@ -42,8 +42,8 @@ GUARDS = [
     Guard(
         "group metadata from before the peek, and no polling in mid-round",
         "worker/rounds.py",
-        "commit(records, offsets, fence)",
-        "commit(records, offsets, next(filter(None, iter(lambda: [self._group.poll(), self._group.fence()][1], 0))))",
+        "commit(fence, picked)",
+        "commit(next(filter(None, iter(lambda: [self._group.poll(), self._group.fence()][1], 0))), picked)",
         HANDOFF + "test_a_worker_that_lost_its_pool_after_the_peek_is_fenced",
     ),
     Guard(

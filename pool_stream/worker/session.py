@@ -66,7 +66,7 @@ class Session:
 
     def close(self) -> None:
         self.catch_up.close()
-        self.rounds.transactor.close()
+        self.rounds.committer.transactor.close()
         self.group.close()
         for intake in self.intakes.values():
             intake.close()
