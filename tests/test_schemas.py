@@ -68,7 +68,7 @@ def test_examples_fit_their_schema_and_their_type(name):
 
 def test_what_the_worker_writes_fits_the_schemas():
     rules = parse("pools: {v: {score: 1, queues: {q: }}}").pools["v"]
-    dispatch = output.dispatch(rules, Item("a", 1.0, False, 0, 1, 2, {"n": 2**70}, b"[1]"), "q", "d", 3)
+    (dispatch,) = output.dispatches(rules, [(Item("a", 1.0, False, 0, 1, 2, {"n": 2**70}, b"[1]"), "q", "d")], 3)
     dropped = [("a", "evicted", 1.0, 1, False), ("b", "duplicate", None, 1, True)]
     (drops,) = output.drops("t", "v", [SimpleNamespace(at=1, rules_version="r", drops=dropped)])
     letter = output.dead_letter("t", SimpleNamespace(topic="s", partition=0), 7, None, b"x" * 10**6, "too_large", "why")

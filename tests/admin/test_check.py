@@ -122,5 +122,7 @@ def test_the_memory_estimate_is_near_what_redis_uses(deployment, own_redis, id_b
 
     empty = used()
     for change, records, most in ((changes.admit, recalls, 1.25), (changes.settle, sent, 2)):
+        for offset, record in enumerate(records):
+            record.offset = offset
         run(change(stored, [Span(None, 0, 0, records)], now))
         assert 0.9 < run(memory.estimate(stored)).now / (used() - empty) < most

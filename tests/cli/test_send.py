@@ -2,9 +2,11 @@ import gzip
 import json
 import signal
 import subprocess
+from contextlib import suppress
+from functools import partial
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.files.commands import COMMAND, run
@@ -31,11 +33,15 @@ def published(kafka_bootstrap, name):
     """Gives a topic's records by partition and offset, or None if there is no such topic."""
     consumer = Consumer({"bootstrap.servers": kafka_bootstrap, "group.id": name, "fetch.wait.max.ms": 20})
 
+    def watermarks(partition):
+        with suppress(KafkaException):  # a new partition has no leader for a moment
+            return consumer.get_watermark_offsets(partition, timeout=30)
+
     def read(topic=name):
         if topic not in (topics := consumer.list_topics(timeout=30).topics):
             return None
         partitions = [TopicPartition(topic, index, 0) for index in topics[topic].partitions]
-        count = sum(consumer.get_watermark_offsets(partition, timeout=30)[1] for partition in partitions)
+        count = sum(wait_for(partial(watermarks, partition), "a leader")[1] for partition in partitions)
         consumer.assign(partitions)
         messages = consumer.consume(count, 60) if count else []
         consumer.unassign()

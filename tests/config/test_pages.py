@@ -41,7 +41,8 @@ def test_configuration_examples_load(text):
 
 def test_every_setting_is_described():
     described = {part for key in found(r"^\| `([a-z_.]+)` \|", page("configuration")) for part in key.split(".")}
-    assert described == {name for section in settings.Section.__subclasses__() for name in section.model_fields}
+    sections = [section for section in settings.Section.__subclasses__() if section.__module__ == settings.__name__]
+    assert described == {name for section in sections for name in section.model_fields}
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_a_death_at_each_step_of_a_round(deployment, step):
     assert f"interrupted at {step}" in dying.log
 
     deployment.start("--worker-id", "one")
-    deployment.wait_for_dispatches(len(IDS))
+    wait_for(lambda: deployment.survey().backlogs == {"q": 20}, "the dispatches to be settled, which makes room")
     assert_each_sent_once(deployment)
     wait_for(lambda: deployment.survey().backlogs == {"q": 21} and not deployment.survey().outbox, "the store")
     wait_for(lambda: len(deployment.dead_letters()) >= 2 and deployment.drops(), "the other records")
