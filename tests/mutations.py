@@ -119,6 +119,20 @@ GUARDS = [
         STORE + "test_two_workers_merging_one_item_lose_no_label",
     ),
     Guard(
+        "the write checks the horizon again",
+        "store/lua/write.lua",
+        "if state.horizon > request.horizon_allowed then",
+        "if false then",
+        STORE + "test_a_recall_overtaken_by_the_purge_of_its_mark_is_not_admitted",
+    ),
+    Guard(
+        "a scan starts again on another server",
+        "store/lua/include/table.lua",
+        "if place.server ~= server then",
+        "if false then",
+        STORE + "test_a_bucket_that_splits_across_a_restart_of_redis_loses_no_entry",
+    ),
+    Guard(
         "`until` is past the recall",
         "domain/state.py",
         "max(dispatched_at + dedup_ttl_ms, recalled_at + 1)",

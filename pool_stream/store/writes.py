@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from pool_stream.domain.state import Changes, Item, Known
+from pool_stream.domain.state import FOREVER, Changes, Item, Known
 from pool_stream.store import codec
 
 _Orders = defaultdict[tuple[str, str], list[Any]]  # (order, add or remove) -> score, member, score, member, ...
@@ -35,10 +35,12 @@ def drop_hopeless(changes: Changes, known: Known, cutoff: float) -> None:
 
 def describe(changes: Changes, known: Known, fields: Mapping[str, bytes]) -> dict[str, Any]:
     orders: _Orders = defaultdict(list)
+    oldest = [item.first_recalled_at for item in changes.items.values() if item]
     request = {
         "items": _items(changes, known, fields, orders),
         "marks": _marks(changes, known, fields, orders),
         "counts": {name: amount for name, amount in changes.counts.items() if amount},
+        "horizon_allowed": max(known.horizon, min(oldest, default=FOREVER)),
         "latest_until": max((mark.until for mark in changes.marks.values()), default=0),
         "latest_expiry": max((mark.sent[-1].expires_at for mark in changes.marks.values() if mark.sent), default=0),
         "orders": {

@@ -189,6 +189,45 @@ def test_state_of_a_later_format_is_left_alone(link, client, name):
         pool.admit([recall("x")])
 
 
+def restart(server, link):
+    link.nodes()[0].client().save()
+    server.kill()
+    server.start()
+    wait_for(lambda: link.nodes()[0].client().ping() and not link.trouble(), "the link to recover")
+
+
+def test_a_bucket_that_splits_across_a_restart_of_redis_loses_no_entry(own_redis):
+    with closing(Link(own_redis.url)) as link:
+        pool = RedisPool(link, "splitting", rules(segment_size=3000))
+        pool.admit([recall(number) for number in range(3000)])
+        for number in range(3000, 3020):  # each call moves about 500 entries
+            pool.admit([recall(number)])
+            if number == 3002:
+                restart(own_redis, link)
+        assert len(pool.look_up(map(str, range(3020))).items) == 3020
+
+
+def test_a_sweep_across_a_restart_of_redis_misses_no_item(own_redis):
+    with closing(Link(own_redis.url)) as link:
+        pool = RedisPool(link, "sweeping", rules())
+        pool.admit([recall(number) for number in range(5000)])
+        assert run(upkeep.sweep(pool.stored, T0 + 60_000, {0})) == {0}
+        restart(own_redis, link)
+        pool.sweep(T0 + 60_000)
+        assert pool.survey().size == 0
+
+
+def test_a_recall_overtaken_by_the_purge_of_its_mark_is_not_admitted(link, name):
+    pool, later = RedisPool(link, name, rules()), T0 + 60_000
+
+    def settle_and_purge():
+        pool.settle([Settlement("x", T0 + 5000)], later)
+        pool.sweep(later)
+
+    overtaken(changes.admit(pool.stored, [pool.span(RECALLS, [recall("x", urgent=True)])], later), settle_and_purge)
+    assert (pool.survey().size, [drop[1] for drop in pool.drops()]) == (0, ["expired"])
+
+
 def test_at_maxmemory_recalls_are_refused_whole_and_the_pool_still_drains(own_redis):
     with closing(Link(own_redis.url)) as link, redis.Redis.from_url(own_redis.url) as client:
         pool = RedisPool(link, "full", rules())

@@ -1,7 +1,7 @@
 #!lua flags=no-writes
 -- The fields of a page of items, for a walk by a client.
--- Request: bucket, cursor.
--- Result: ok (with the next bucket and cursor, and `done`) | empty
+-- Request: bucket and cursor, or the last reply.
+-- Result: ok (with the next place, and `done`) | empty
 -- @include shard
 -- @include table
 
@@ -17,4 +17,5 @@ while budget > 0 and not done do
     fields[#fields + 1] = flat[i]
   end
 end
-return reply('ok', { bucket = request.bucket, cursor = request.cursor, done = done }, { fields = fields })
+request.done = done
+return reply('ok', request, { fields = fields })

@@ -4,6 +4,7 @@
 --   cursors      lane -> { the cursor as read, its new value }
 --   read_stamp   the shard's stamp when it was read; if it still stands, so do the entries
 --   as_read      the items and marks as `read` packed them; those of the ids that change must be the same still
+--   horizon_allowed   the latest horizon with which the decision would have been the same
 --   items, marks { set = field, value, ...; delete = fields; largest = the most bytes in a value }
 --   orders       name -> { remove = score, member, ...; add = likewise }
 --   outbox, observations, counts, arrival, latest_until, latest_expiry, whole (as for `read`)
@@ -26,6 +27,9 @@ local function is_as_read()
   end
   if state.stamp == request.read_stamp then
     return true
+  end
+  if state.horizon > request.horizon_allowed then -- a mark may have come and gone
+    return false
   end
   local fields = {}
   for _, change in ipairs({ request.items, request.marks }) do

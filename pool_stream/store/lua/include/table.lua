@@ -85,22 +85,29 @@ local function table_delete(map, fields)
   end
 end
 
--- Returns the next cursor, a page of field, value, ..., and what the page cost in entries of ordinary size.
-local function scan_bucket(map, bucket, cursor)
+local server
+
+-- Moves `place.cursor` on. Returns a page of field, value, ..., and what it cost in entries of ordinary size.
+local function scan_bucket(map, bucket, place)
+  -- Each Redis process hashes with its own seed. After a restart, failover or migration, a cursor would skip entries.
+  server = server or redis.call('INFO', 'server'):match('run_id:(%x+)')
+  if place.server ~= server then
+    place.server, place.cursor = server, '0'
+  end
   local step = math.max(1, math.min(SCAN_STEP, math.floor(MAX_BYTES / map.largest)))
-  local page = redis.call('HSCAN', bucket_key(map, bucket), cursor, 'COUNT', step)
+  local page = redis.call('HSCAN', bucket_key(map, bucket), place.cursor, 'COUNT', step)
   local flat, bytes = page[2], 0
   for i = 2, #flat, 2 do
     bytes = bytes + #flat[i]
   end
-  return page[1], flat, 1 + math.max(#flat / 2, bytes / 1024)
+  place.cursor = page[1]
+  return flat, 1 + math.max(#flat / 2, bytes / 1024)
 end
 
 -- One page of a walk that meets every entry which stays throughout: entries only ever move to later buckets.
--- `place` is { bucket, cursor }. Also returns whether the walk is over.
+-- `place` is { bucket, cursor, server }. Also returns whether the walk is over.
 local function table_scan(map, place)
-  local flat, cost
-  place.cursor, flat, cost = scan_bucket(map, place.bucket, place.cursor)
+  local flat, cost = scan_bucket(map, place.bucket, place)
   if place.cursor == '0' then
     place.bucket = place.bucket + 1
   end
@@ -111,10 +118,10 @@ end
 local function table_balance(map, limit, budget)
   while budget > 0 and (map.moving or map.size > limit * map.round) do
     if not map.moving then
-      map.buckets, map.moving = map.buckets + 1, '0'
+      map.buckets, map.moving = map.buckets + 1, { cursor = '0' }
     end
     local child = map.buckets - 1
-    local cursor, flat, cost = scan_bucket(map, child - map.round, map.moving)
+    local flat, cost = scan_bucket(map, child - map.round, map.moving)
     local entries, fields = {}, {}
     for i = 1, #flat, 2 do
       if bucket_of(map, flat[i]) == child then
@@ -126,7 +133,7 @@ local function table_balance(map, limit, budget)
     call_over('HSET', bucket_key(map, child), entries)
     call_over('HDEL', bucket_key(map, child - map.round), fields)
     budget = budget - cost
-    map.moving = cursor ~= '0' and cursor or nil
+    map.moving = map.moving.cursor ~= '0' and map.moving or nil
     if not map.moving and map.buckets == 2 * map.round then
       map.round = map.buckets
     end
