@@ -14,6 +14,7 @@ Client = TypeVar("Client")
 
 _DEFAULTS = {
     "log_level": 0,  # errors reach us through callbacks, and are told once, in our words
+    "log.queue": True,  # or fatal ones would still go to standard error, between our JSON lines
     "socket.nagle.disable": True,
     "socket.keepalive.enable": True,
     "reconnect.backoff.max.ms": 1000,
