@@ -12,6 +12,7 @@ import typer
 from pool_stream.cli import file_options as options
 from pool_stream.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, load_config, print_json
 from pool_stream.domain.errors import UsageError
+from pool_stream.domain.limits import MAX_REVIEWERS
 
 if TYPE_CHECKING:
     from pool_stream.simulation.request import Request
@@ -41,7 +42,7 @@ def command(
     pool: Annotated[str | None, _option("--pool", "ID", "The pool to simulate. [default: the first]")] = None,
     truth: Annotated[str | None, _option("--truth", "LABEL", "The label that is true of violating items.")] = None,
     reviewers: Annotated[
-        int | None, _option("--reviewers", "N", "Reviewers in the largest shift.", min=1, max=1_000_000)
+        int | None, _option("--reviewers", "N", "Reviewers in the largest shift.", min=1, max=MAX_REVIEWERS)
     ] = None,
     coverage: Annotated[
         float | None, _option("--coverage", "SHARE", "Reviewers for this share of recorded items.", min=1e-6, max=10)

@@ -31,3 +31,8 @@ MAX_LINE_CHARS = 4 * MAX_RECORD_BYTES
 MAX_COLUMNS = 2000
 MAX_TITLE_LINES = 100  # within which a table's header must come
 SAMPLE_ROWS = 1000  # read ahead to learn how a table spells numbers and dates
+
+# Simulations
+MAX_RECALLS = 5_000_000  # all are held in memory
+MAX_ROUNDS = 3_000_000
+MAX_REVIEWERS = 1_000_000

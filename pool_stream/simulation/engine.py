@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from pool_stream.domain.errors import UsageError
 from pool_stream.domain.events import Outcome, Recall
+from pool_stream.domain.limits import MAX_ROUNDS
 from pool_stream.domain.planner import Planner
 from pool_stream.domain.pool import MemoryPool
 from pool_stream.domain.rules import PoolRules
@@ -19,7 +20,6 @@ from pool_stream.simulation.measures import Meter, Run
 from pool_stream.simulation.reviewers import Task
 from pool_stream.simulation.world import World
 
-MAX_ROUNDS = 3_000_000
 SAMPLES = 120  # points on the timeline
 SWEEPS_PER_MAX_AGE = 24
 ASLEEP_MS = 60_000  # between rounds while every queue is closed and stalled, which makes a weekend quick

@@ -8,6 +8,7 @@ from pathlib import Path
 from pool_stream.config.model import Config
 from pool_stream.domain.errors import UsageError
 from pool_stream.domain.formula import compile_scorer
+from pool_stream.domain.limits import MAX_REVIEWERS
 from pool_stream.domain.rules import PoolRules, QueueRules
 from pool_stream.domain.times import format_time
 from pool_stream.domain.wording import shown
@@ -16,7 +17,7 @@ from pool_stream.files.reader import Hints, file_name
 from pool_stream.kafka.history import Position
 from pool_stream.simulation.content import generate
 from pool_stream.simulation.recorded import read_recording, shifts_behind
-from pool_stream.simulation.scenario import MAX_REVIEWERS, Scenario, Shift, load_scenario
+from pool_stream.simulation.scenario import Scenario, Shift, load_scenario
 from pool_stream.simulation.trace import mark_truth, read_trace
 from pool_stream.simulation.traffic import Traffic
 from pool_stream.simulation.world import World

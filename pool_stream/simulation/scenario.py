@@ -12,13 +12,12 @@ from pool_stream.config.problems import problems_of
 from pool_stream.config.settings import Duration, Id, Period, Rate, Section, Text
 from pool_stream.domain.errors import UsageError
 from pool_stream.domain.labels import read_number
-from pool_stream.domain.limits import MAX_CONFIG_BYTES
+from pool_stream.domain.limits import MAX_CONFIG_BYTES, MAX_REVIEWERS
 from pool_stream.domain.rules import HOUR_MS
 from pool_stream.domain.wording import shown, suggestion
 from pool_stream.simulation.reviewers import Habits
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "scenarios").glob("*.yaml"))}
-MAX_REVIEWERS = 1_000_000
 
 
 def _up_to(most: int) -> BeforeValidator:

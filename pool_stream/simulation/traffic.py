@@ -8,8 +8,7 @@ from msgspec import Struct
 
 from pool_stream.domain.errors import UsageError
 from pool_stream.domain.events import Recall
-
-MAX_RECALLS = 5_000_000  # all are held in memory
+from pool_stream.domain.limits import MAX_RECALLS
 
 
 class Violation(Struct, gc=False):
