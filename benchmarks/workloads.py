@@ -107,7 +107,7 @@ WORKLOADS = {
         Workload("filling", "a pool that is still filling", 150_000, 1_000_000),
         Workload("viral", "90% update 1,000 items", 150_000, 100_000, partial(videos, reentries=0.9, hot=1000)),
         Workload("rising", "ever-rising scores, so that recalls evict", 150_000, 10_000, rising),
-        Workload("pools", "1,000 pools", 100_000, 50, pools=pool_ids(1000), batch=20_000),
+        Workload("pools", "1,000 pools", 600_000, 100, pools=pool_ids(1000), batch=20_000),
         Workload("payloads", "2 KB payloads", 50_000, 10_000, partial(videos, text_bytes=2000)),
         Workload("wiki", "edits on 51 wikis", 150_000, 5000, edits, pool_ids(51), "wiki", batch=10_000),
     )

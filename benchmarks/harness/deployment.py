@@ -129,6 +129,8 @@ class Deployment(Stage):
         waiting = list(self.pools)
 
         def usage_if_published():
+            if self.surveys(waiting[-1:])[waiting[-1]].outbox:  # polling every pool would slow the worker down
+                return None
             usage = Usage.of(self)  # first, as surveying many pools is work of the harness
             waiting[:] = [
                 pool_id for pool_id, survey in self.surveys(waiting).items() if survey.outbox or survey.behind

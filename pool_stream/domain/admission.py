@@ -11,6 +11,16 @@ from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.state import Changes, Item, Known, Mark, Withdrawal
 
 
+def rate(rules: PoolRules, recalls: Iterable[Recall]) -> None:
+    """Scores recalls ahead of `admit`. That needs nothing from the pool, so it can be done while the store is busy."""
+    scorer = rules.scorer
+    for recall in recalls:
+        try:
+            recall.rating = scorer(recall.labels)
+        except Refusal:  # `admit` decides whether that matters
+            recall.rating = None
+
+
 def admit(rules: PoolRules, known: Known, recalls: Sequence[Recall], arrivals: Iterable[int], now: int) -> Changes:
     changes = Changes()
     items, scorer = changes.items, rules.scorer
@@ -34,7 +44,7 @@ def admit(rules: PoolRules, known: Known, recalls: Sequence[Recall], arrivals: I
             ):
                 _offer(rules, known, changes, recall, arrival)
             else:  # nearly every recall: what `_offer` does with a fresh newcomer, without the calls
-                score, must_review = scorer(recall.labels)
+                score, must_review = recall.rating or scorer(recall.labels)
                 items[item_id] = Item(item_id, score, must_review, arrival, at, at, recall.labels, recall.payload)
                 admitted += 1
         except Refusal as refusal:

@@ -16,7 +16,7 @@ from pool_stream.domain.decoding_mapping import reshaper
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.events import Outcome, Recall
 from pool_stream.domain.limits import MAX_ID_BYTES, MAX_LABELS, MAX_NESTING
-from pool_stream.domain.times import EPOCH, LAST_TIME_MS, MILLISECOND, parse_time
+from pool_stream.domain.times import EPOCH, LAST_TIME_MS, LAST_UNIX_SECONDS, MILLISECOND, parse_time
 from pool_stream.domain.wording import shown
 
 T = TypeVar("T")
@@ -181,6 +181,8 @@ def _id(name: str, value: object) -> str:
 
 
 def _time(name: str, value: Any, timestamp: int) -> int:
+    if type(value) is int and LAST_UNIX_SECONDS < value <= timestamp <= 1000 * LAST_UNIX_SECONDS:
+        return value  # milliseconds
     if type(value) is str:
         try:
             ms = (_from_iso(value) - EPOCH) // MILLISECOND

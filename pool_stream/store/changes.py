@@ -61,6 +61,8 @@ def admit(pool: StoredPool, spans: Sequence[Span[Recall]], now: int) -> Job[Appl
     def decide(known: Known, recalls: list[Recall], arrivals: Iterable[int]) -> Changes:
         return admission.admit(pool.rules, known, recalls, arrivals, now)
 
+    for span in spans:
+        admission.rate(pool.rules, span.records)
     return _apply(pool, spans, decide, now, grows=True)
 
 
@@ -182,7 +184,7 @@ class _Attempt(Generic[R]):
         records = [record for span in self.spans for record in span.records]
         item_ids = [record.item_id for record in records]
         fields = codec.fields_of(item_ids)
-        members = _by_shard(fields, len(shards))
+        field_of, members = dict(zip(item_ids, fields, strict=True)), _by_shard(fields, len(shards))
         lanes = [span.lane for span in self.spans if span.lane]
         whole = not self.is_divisible
         reads = yield [read_call(shard, _pick(fields, members[shard.index]), lanes, whole=whole) for shard in shards]
@@ -191,7 +193,6 @@ class _Attempt(Generic[R]):
 
         # One count of arrivals over all shards, so that ties between them leave in order too.
         first_arrival = 1 + max(read.facts.get("arrival", 0) for read in reads)
-        field_of = dict(zip(item_ids, fields, strict=True))
         calls, decided = [], []
         for shard, read in zip(shards, reads, strict=True):
             if read.result == "empty":
@@ -280,4 +281,6 @@ def _pick(values: list[_T], indexes: Sequence[int]) -> list[_T]:
 
 
 def _shifted(indexes: Sequence[int], by: int) -> Iterable[int]:
-    return map(by.__add__, indexes)
+    if isinstance(indexes, range):
+        return range(indexes.start + by, indexes.stop + by)
+    return [index + by for index in indexes]

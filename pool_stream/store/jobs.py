@@ -1,10 +1,11 @@
 """Runs many conversations with Redis side by side.
 
 A job is a generator: it yields a list of script calls and is sent their replies, or has StoreTrouble thrown into it.
-All jobs of a flight take each turn together, in one write to each server: 1,000 pools cost the round trips of one.
+The calls of many jobs share one write to each server, so 1,000 pools cost about the round trips of one.
 """
 
 from collections.abc import Callable, Generator, Hashable, Iterable, Mapping
+from math import ceil
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import hiredis
@@ -19,6 +20,8 @@ from pool_stream.store.topology import show
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 _pack_command: Callable[[Any], bytes] = hiredis.pack_command
+_MAX_WINGS = 8  # each takes a connection to each server
+_JOBS_FOR_A_WING = 12
 
 
 class Call(NamedTuple):
@@ -49,23 +52,37 @@ class Flight(Generic[K, T]):
     """Jobs under way. After `send` or `step` their requests are with Redis, and the caller is free to work."""
 
     def __init__(self, jobs: Mapping[K, Job[T]]) -> None:
-        self._results: dict[K, T | StoreTrouble] = {}
-        self._waiting: list[tuple[K, Job[T], int, int]] = []
-        self._turn((key, job, None) for key, job in jobs.items())
+        self._results: dict[K, Any] = dict.fromkeys(jobs)
+        keyed, count = list(jobs.items()), min(_MAX_WINGS, ceil(len(jobs) / _JOBS_FOR_A_WING))
+        self._wings = [_Wing(keyed[index::count], self._results) for index in range(count)]
 
     def send(self) -> None:
-        self._exchange.send()
+        for wing in self._wings:
+            wing.exchange.send()
 
     def step(self) -> None:
         self.send()
-        replies = self._exchange.replies()
-        self._turn((key, job, replies[start:end]) for key, job, start, end in self._waiting)
-        self.send()
+        for wing in self._wings:
+            wing.step()
 
     def finish(self) -> dict[K, T | StoreTrouble]:
-        while self._waiting:
+        while any(wing.waiting for wing in self._wings):
             self.step()
         return self._results
+
+
+class _Wing(Generic[K, T]):
+    """Jobs that take each turn together. Redis runs one wing's calls while Python works out the next one's."""
+
+    def __init__(self, jobs: list[tuple[K, Job[T]]], results: dict[K, T | StoreTrouble]) -> None:
+        self._results = results
+        self.waiting: list[tuple[K, Job[T], int, int]] = []
+        self._turn((key, job, None) for key, job in jobs)
+
+    def step(self) -> None:
+        replies = self.exchange.replies()
+        self._turn((key, job, replies[start:end]) for key, job, start, end in self.waiting)
+        self.exchange.send()
 
     def _turn(self, resumed: Iterable[tuple[K, Job[T], Any]]) -> None:
         calls: list[Call] = []
@@ -81,8 +98,7 @@ class Flight(Generic[K, T]):
             else:
                 waiting.append((key, job, len(calls), len(calls) + len(asked)))
                 calls += asked
-        self._waiting = waiting
-        self._exchange = _Exchange(calls)
+        self.waiting, self.exchange = waiting, _Exchange(calls)
 
 
 def run_all(jobs: Mapping[K, Job[T]]) -> dict[K, T | StoreTrouble]:
@@ -120,14 +136,16 @@ class _Exchange:
                 self._send(connection, indexes)
                 self._sent.append((node, connection, indexes))
             except redis.RedisError as error:
-                self._give_up(node, connection, indexes, error)
+                self._give_up(node, connection, indexes, node.fail(error))
 
     def replies(self) -> list[Reply | StoreTrouble]:
         for node, connection, indexes in self._sent:
+            if trouble := node.trouble:  # or a server that hangs would be waited for once by each wing
+                self._give_up(node, connection, indexes, StoreTrouble(*trouble))
+                continue
             try:
-                if unknown := self._receive(
-                    node, connection, indexes
-                ):  # a restart or failover empties the script cache
+                unknown = self._receive(node, connection, indexes)
+                if unknown:  # a restart or failover empties the script cache
                     for script in scripts.ALL:
                         connection.send_command("SCRIPT", "LOAD", script.source)
                         connection.read_response()
@@ -135,7 +153,7 @@ class _Exchange:
                     self._receive(node, connection, unknown)
                 node.connections.release(connection)
             except redis.RedisError as error:
-                self._give_up(node, connection, indexes, error)
+                self._give_up(node, connection, indexes, node.fail(error))
         return self._replies
 
     def _send(self, connection: Any, indexes: list[int]) -> None:
@@ -157,11 +175,10 @@ class _Exchange:
                 self._replies[index] = Reply(facts["result"], facts, msgpack.unpackb(binary, raw=True) or {}, binary)
         return unknown
 
-    def _give_up(self, node: Node, connection: Any, indexes: list[int], error: Exception) -> None:
+    def _give_up(self, node: Node, connection: Any, indexes: list[int], trouble: StoreTrouble) -> None:
         if connection:
             connection.disconnect()
             node.connections.release(connection)
-        trouble = node.fail(error)
         for index in indexes:
             self._replies[index] = trouble
 

@@ -4,11 +4,15 @@ import hashlib
 from dataclasses import dataclass, field
 
 import msgpack
+import msgspec
 
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.events import Recall
 from pool_stream.domain.state import Drop
 from pool_stream.store.codec import PLACE_BYTES, to_msgpack
+
+_KIND_AT = 2  # an entry is a MessagePack array that begins with a short string
+_decode_dropped = msgspec.msgpack.Decoder(tuple[str, int, str, list[Drop]]).decode
 
 
 @dataclass(slots=True)
@@ -50,16 +54,20 @@ class Outbox:
     more: bool = False
 
     def take(self, shard: int, entry: bytes, *, with_refusals: bool) -> bool:
-        # Lua writes its binary members as strings, so its entries are read raw.
-        is_python = entry[2:].startswith((b"dropped", b"refused"))
-        kind, *body = msgpack.unpackb(entry, raw=not is_python, use_list=False)
-        if kind == "dropped":
-            self.dropped.append(Dropped(body[0], body[1], list(body[2])))
-        elif kind == "refused":
+        if entry.startswith(b"dropped", _KIND_AT):
+            self.dropped.append(Dropped(*_decode_dropped(entry)[1:]))
+        elif entry.startswith(b"refused", _KIND_AT):
             if not with_refusals:
                 return False
-            self.refused += [Refused(*refused) for refused in body[0]]
-        elif kind == b"low_water":
+            self.refused += [Refused(*refused) for refused in msgpack.unpackb(entry)[1]]
+        else:
+            self._take_from_script(shard, entry)
+        self.digests.setdefault(shard, []).append(hashlib.sha1(entry, usedforsecurity=False).hexdigest())
+        return True
+
+    def _take_from_script(self, shard: int, entry: bytes) -> None:
+        kind, *body = msgpack.unpackb(entry, raw=True)  # Lua writes its binary members as strings
+        if kind == b"low_water":
             cursors = {lane.decode(): offset for lane, offset in dict(body[2]).items()}
             self.low_waters[shard] = LowWater(shard, body[1], cursors)
         else:
@@ -69,8 +77,6 @@ class Outbox:
                 for member, score in zip(flat[::2], flat[1::2], strict=True)
             ]
             self.dropped.append(Dropped(body[0], body[1].decode(), drops))
-        self.digests.setdefault(shard, []).append(hashlib.sha1(entry, usedforsecurity=False).hexdigest())
-        return True
 
 
 def entries_of(drops: list[Drop], refused: list[tuple[Recall, Refusal]], now: int, rules_version: str) -> list[bytes]:

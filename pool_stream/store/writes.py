@@ -11,6 +11,7 @@ from pool_stream.domain.state import FOREVER, Changes, Item, Known
 from pool_stream.store import codec
 
 _Orders = defaultdict[tuple[str, str], list[Any]]  # (order, add or remove) -> score, member, score, member, ...
+_score_of = attrgetter("score")
 
 
 def drop_hopeless(changes: Changes, known: Known, cutoff: float) -> None:
@@ -25,7 +26,7 @@ def drop_hopeless(changes: Changes, known: Known, cutoff: float) -> None:
     openings = sum(1 for item_id in held if item_id in items and _sinks(items[item_id], cutoff))
     if openings:
         hopeless.sort(key=attrgetter("arrival"))
-        hopeless.sort(key=attrgetter("score"), reverse=True)
+        hopeless.sort(key=_score_of, reverse=True)
         del hopeless[:openings]
     for item in hopeless:
         del items[item.item_id]
@@ -58,22 +59,18 @@ def _sinks(item: Item | None, cutoff: float) -> bool:
 
 
 def _items(changes: Changes, known: Known, fields: Mapping[str, bytes], orders: _Orders) -> dict[str, Any]:
+    for item_id in known.items.keys() & changes.items.keys():
+        old = known.items[item_id]
+        orders[codec.order_of(old), "remove"] += (old.score, codec.place_of(old) + fields[item_id])
     stored: list[bytes] = []
-    deleted: list[bytes] = []
-    held, place_of, encode_item = known.items, codec.place_of, codec.encode_item
+    place_of, encode_item = codec.place_of, codec.encode_item
     added = (orders["regular", "add"], orders["must", "add"])
-    for item_id, item in changes.items.items():
-        field = fields[item_id]
-        if item_id in held:
-            old = held[item_id]
-            orders[codec.order_of(old), "remove"] += (old.score, place_of(old) + field)
-        if item:
-            place = place_of(item)
-            stored += (field, encode_item(item, place))
-            added[item.must_review].extend((item.score, place + field))
-        else:
-            deleted.append(field)
-    return _table_change(stored, deleted)
+    # By score, so that each insertion finds most of its path through the ZSet in the processor's cache.
+    for item in sorted(filter(None, changes.items.values()), key=_score_of):
+        field, place = fields[item.item_id], place_of(item)
+        stored += (field, encode_item(item, place))
+        added[item.must_review].extend((item.score, place + field))
+    return _table_change(stored, [fields[item_id] for item_id, item in changes.items.items() if item is None])
 
 
 def _marks(changes: Changes, known: Known, fields: Mapping[str, bytes], orders: _Orders) -> dict[str, Any]:

@@ -115,8 +115,8 @@ class Committer:
                 owned.planner.committed(pick.plan, pick.queue_ids, sum(item.must_review for item in pick.items))
             if pick.items:
                 context.meter.dispatched(owned.pool_id, pick.items, pick.queue_ids, pick.now)
-            for batch in pick.outbox.dropped:
-                context.meter.dropped(owned.pool_id, batch.drops)
+            if pick.outbox.dropped:
+                context.meter.dropped(owned.pool_id, [drop for batch in pick.outbox.dropped for drop in batch.drops])
             self._note_dead_letters(pick.dead_letter_codes())
 
     def follow_journal(self, spans: dict[Owned, Span[Settlement]]) -> None:

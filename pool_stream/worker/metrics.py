@@ -56,9 +56,11 @@ class Meter:
 
     def dropped(self, pool_id: str, drops: Sequence[Drop]) -> None:
         """After the commit."""
-        self._count(catalog.DROPS, Counter([drop[1] for drop in drops]), pool_id)
-        self._count(catalog.SUPPRESSED, Counter([drop[1] for drop in drops if drop[4]]), pool_id)
-        self._observe(catalog.EVICTED_SCORE, [drop[2] or 0.0 for drop in drops if drop[1] == "evicted"], pool_id)
+        evicted = [drop[2] or 0.0 for drop in drops if drop[1] == "evicted"]  # as a rule all, and never must-review
+        others = [drop for drop in drops if drop[1] != "evicted"] if len(evicted) < len(drops) else []
+        self._count(catalog.DROPS, Counter([drop[1] for drop in others]) + Counter(evicted=len(evicted)), pool_id)
+        self._count(catalog.SUPPRESSED, Counter([drop[1] for drop in others if drop[4]]), pool_id)
+        self._observe(catalog.EVICTED_SCORE, evicted, pool_id)
 
     def dead_lettered(self, codes: Counter[str]) -> None:
         """After the commit."""

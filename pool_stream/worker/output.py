@@ -1,9 +1,11 @@
 """The records of the output topics."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, groupby
+from operator import attrgetter
 
 import msgspec
-import orjson
 
 from pool_stream.domain.limits import MAX_RECORD_BYTES
 from pool_stream.domain.records import MAX_DROPS_IN_RECORD
@@ -19,6 +21,15 @@ _MAX_KEY_BYTES = 64 * 1024
 _MAX_ERROR_CHARS = 1000
 
 _encode = msgspec.json.Encoder().encode  # orjson refuses integers past 64 bits, which labels may hold
+_time = lru_cache(maxsize=4096)(format_time)  # in a burst, many recalls share a millisecond
+
+
+class _DropLine(msgspec.Struct, omit_defaults=True, gc=False):
+    item_id: str
+    reason: str
+    score: float | None
+    recalled_at: str
+    must_review: bool = False
 
 
 def dispatches(rules: PoolRules, routed: Iterable[tuple[Item, str, str]], now: int) -> Iterator[Outgoing]:
@@ -44,21 +55,17 @@ def dispatches(rules: PoolRules, routed: Iterable[tuple[Item, str, str]], now: i
 
 
 def drops(topic: str, pool_id: str, batches: Sequence[Dropped]) -> Iterator[Outgoing]:
-    for batch in batches:
-        head = {"pool_id": pool_id, "dropped_at": format_time(batch.at), "rules_version": batch.rules_version}
-        for at in range(0, len(batch.drops), MAX_DROPS_IN_RECORD):
-            for value in _drop_values(head, batch.drops[at : at + MAX_DROPS_IN_RECORD]):
+    for (dropped_at, rules_version), alike in groupby(batches, attrgetter("at", "rules_version")):
+        head = {"pool_id": pool_id, "dropped_at": format_time(dropped_at), "rules_version": rules_version}
+        together = list(chain.from_iterable(batch.drops for batch in alike))
+        for at in range(0, len(together), MAX_DROPS_IN_RECORD):
+            for value in _drop_values(head, together[at : at + MAX_DROPS_IN_RECORD]):
                 yield Outgoing(topic, pool_id.encode(), value)
 
 
 def _drop_values(head: dict[str, str], drops: Sequence[Drop]) -> list[bytes]:
-    lines = [
-        {"item_id": item_id, "reason": reason, "score": score, "recalled_at": format_time(at), "must_review": True}
-        if must_review
-        else {"item_id": item_id, "reason": reason, "score": score, "recalled_at": format_time(at)}
-        for item_id, reason, score, at, must_review in drops
-    ]
-    value = orjson.dumps({**head, "drops": lines})
+    lines = [_DropLine(item_id, reason, score, _time(at), urgent) for item_id, reason, score, at, urgent in drops]
+    value = _encode({**head, "drops": lines})
     if len(value) <= _MAX_DROPS_BYTES:
         return [value]
     return _drop_values(head, drops[: len(drops) // 2]) + _drop_values(head, drops[len(drops) // 2 :])
