@@ -40,6 +40,8 @@ def test_a_time_is_clamped_to_the_kafka_timestamp():
     assert decode(record(recalled_at="2026-12-25T09:59:59.9999Z"), NOW).recalled_at == NOW - 1
     assert decode(record(recalled_at="2030-01-01T00:00:00Z"), NOW).recalled_at == NOW
     assert decode(record(recalled_at=NOW + 1), NOW).recalled_at == NOW
+    for earlier in (NOW // 1000 - 1, NOW - 1000, (NOW - 1000) * 1000):
+        assert decode(record(recalled_at=earlier), NOW).recalled_at == NOW - 1000
 
 
 @pytest.mark.parametrize("timestamp", [-1, 2**62])
