@@ -11,14 +11,14 @@ from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.state import Changes, Item, Known, Mark, Withdrawal
 
 
-def rate(rules: PoolRules, recalls: Iterable[Recall]) -> None:
+def score_ahead(rules: PoolRules, recalls: Iterable[Recall]) -> None:
     """Scores recalls ahead of `admit`. That needs nothing from the pool, so it can be done while the store is busy."""
     scorer = rules.scorer
     for recall in recalls:
         try:
-            recall.rating = scorer(recall.labels)
+            recall.scored = None if recall.withdraw else scorer(recall.labels)
         except Refusal:  # `admit` decides whether that matters
-            recall.rating = None
+            recall.scored = None
 
 
 def admit(rules: PoolRules, known: Known, recalls: Sequence[Recall], arrivals: Iterable[int], now: int) -> Changes:
@@ -44,7 +44,7 @@ def admit(rules: PoolRules, known: Known, recalls: Sequence[Recall], arrivals: I
             ):
                 _offer(rules, known, changes, recall, arrival)
             else:  # nearly every recall: what `_offer` does with a fresh newcomer, without the calls
-                score, must_review = recall.rating or scorer(recall.labels)
+                score, must_review = recall.scored or scorer(recall.labels)
                 items[item_id] = Item(item_id, score, must_review, arrival, at, at, recall.labels, recall.payload)
                 admitted += 1
         except Refusal as refusal:
@@ -65,7 +65,7 @@ def _offer(rules: PoolRules, known: Known, changes: Changes, recall: Recall, arr
         changes.counts["ignored"] += 1
     elif reason := _reason_to_drop(changes.mark(known, item_id), known.horizon, recall):
         try:
-            score, must_review = rules.scorer(recall.labels)
+            score, must_review = recall.scored or rules.scorer(recall.labels)
             changes.drop((item_id, reason, score, at, must_review))
         except Refusal:
             changes.drop((item_id, reason, None, at, False))
@@ -73,7 +73,7 @@ def _offer(rules: PoolRules, known: Known, changes: Changes, recall: Recall, arr
         changes.items[item_id] = reenter(rules, held, recall)
         changes.counts["updated"] += 1
     else:
-        score, must_review = rules.scorer(recall.labels)
+        score, must_review = recall.scored or rules.scorer(recall.labels)
         item = Item(item_id, score, must_review, arrival, at, at, recall.labels, recall.payload)
         check_size(item)
         changes.items[item_id] = item

@@ -21,7 +21,7 @@ class Recall(Struct, gc=False):
     offset: int = 0
     key: bytes | None = None
     value: bytes = b""
-    rating: tuple[float, bool] | None = None  # see `admission.rate`
+    scored: tuple[float, bool] | None = None  # see `admission.score_ahead`
 
 
 class Outcome(Struct, gc=False):

@@ -38,7 +38,7 @@ def check_size(item: Item) -> None:
 
 
 def _choose(rules: PoolRules, held: Item, recall: Recall) -> Item:
-    score, must_review = rules.scorer(recall.labels)
+    score, must_review = recall.scored or rules.scorer(recall.labels)
     is_latest = recall.recalled_at >= held.recalled_at
     wins = is_latest if rules.on_reentry == "replace" or score == held.score else score > held.score
     if not wins:
@@ -50,7 +50,8 @@ def _choose(rules: PoolRules, held: Item, recall: Recall) -> Item:
 def _merge(rules: PoolRules, held: Item, recall: Recall) -> Item:
     at = recall.recalled_at
     if at >= held.recalled_at and recall.labels.keys() >= held.labels.keys() and (recall.payload or not held.payload):
-        score, must_review = rules.scorer(recall.labels)  # the usual case: it covers all that was stored
+        # The usual case: it covers all that was stored.
+        score, must_review = recall.scored or rules.scorer(recall.labels)
         return replace(
             held, score=score, must_review=must_review, labels=recall.labels, payload=recall.payload, set_at=None
         )

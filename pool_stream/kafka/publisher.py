@@ -16,7 +16,7 @@ _TIMEOUT_MS = 30_000
 _SILENT = logging.Logger("librdkafka", logging.CRITICAL + 1)
 
 
-class Mark(NamedTuple):
+class Reach(NamedTuple):
     """How many records there are up to a place in their source."""
 
     records: int = 0
@@ -27,8 +27,8 @@ class Publisher:
     """Records up to `confirmed` are in the topic. Those from there up to `handed` may be. No others are."""
 
     def __init__(self, config: Config, topic: str) -> None:
-        self.handed = Mark()
-        self.confirmed = Mark()
+        self.handed = Reach()
+        self.confirmed = Reach()
         self._config = config
         self._topic = topic
         self._error: KafkaError | None = None
@@ -42,7 +42,7 @@ class Publisher:
         self._producer = clients.producer(config, **properties)
 
     def publish(self, key: bytes, value: bytes, line: int) -> None:
-        before, self.handed = self.handed, Mark(self.handed.records + 1, line)
+        before, self.handed = self.handed, Reach(self.handed.records + 1, line)
         report = partial(self._delivered, self.handed)
         try:
             self._producer.poll(0)
@@ -73,8 +73,8 @@ class Publisher:
             self._error = self._error or error.args[0]
             return False
 
-    def _delivered(self, mark: Mark, error: KafkaError | None, _message: Message) -> None:
+    def _delivered(self, reach: Reach, error: KafkaError | None, _message: Message) -> None:
         if error is not None:
             self._error = self._error or error
         elif self._error is None:
-            self.confirmed = mark
+            self.confirmed = reach

@@ -62,7 +62,7 @@ def admit(pool: StoredPool, spans: Sequence[Span[Recall]], now: int) -> Job[Appl
         return admission.admit(pool.rules, known, recalls, arrivals, now)
 
     for span in spans:
-        admission.rate(pool.rules, span.records)
+        admission.score_ahead(pool.rules, span.records)
     return _apply(pool, spans, decide, now, grows=True)
 
 

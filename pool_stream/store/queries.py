@@ -24,9 +24,7 @@ class Survey:
     """A pool's figures, summed over its shards."""
 
     empty_shards: int = 0  # not set up: new, or lost
-    cursors: dict[str, int] = field(
-        default_factory=dict
-    )  # the least of the shards that are set up; absent if one lacks it
+    cursors: dict[str, int] = field(default_factory=dict)  # the least of the shards set up; absent if one lacks it
     behind: dict[str, int] = field(default_factory=dict)  # offsets left to read, of the lanes that are being caught up
     problems: dict[str, str] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)

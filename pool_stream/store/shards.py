@@ -12,6 +12,8 @@ from pool_stream.store.jobs import Call, pack
 from pool_stream.store.link import Link
 from pool_stream.store.scripts import Script
 
+Key = tuple[str, str]  # of a pool's copy: the store's role and the pool id
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -38,7 +40,7 @@ class StoredPool:
         return self.link.role == "primary"
 
     @cached_property
-    def key(self) -> tuple[str, str]:
+    def key(self) -> Key:
         """Stays the same through a reload."""
         return self.link.role, self.rules.pool_id
 

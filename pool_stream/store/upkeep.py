@@ -8,7 +8,7 @@ from pool_stream.store.outbox import Outbox
 from pool_stream.store.shards import StoredPool
 
 SWEEP_STEP = 2000  # entries of a shard in one script
-OUTBOX_ROOM = 500  # entries; above this, slow work waits so that intake need not
+OUTBOX_ROOM = 500  # entries; above this, evictions for a lowered capacity wait so that intake need not
 _OUTBOX_PAGES = 4  # of about 1 MB each, shared between the shards
 _ACKNOWLEDGE_STEP = 50
 
@@ -27,11 +27,9 @@ class Positioning:
     forget_problems: bool = False
 
 
-def position(pool: StoredPool, positioning: Positioning, now: int) -> Job[bool]:
-    """Gives whether every shard is set up."""
+def position(pool: StoredPool, positioning: Positioning, now: int) -> Job[None]:
     request = asdict(positioning) | pool.writing(now)
-    replies = yield [shard.call(scripts.POSITION, request) for shard in pool.shards]
-    return all(reply.result == "ok" for reply in replies)
+    yield [shard.call(scripts.POSITION, request) for shard in pool.shards]
 
 
 def sweep(pool: StoredPool, now: int, unfinished: set[int]) -> Job[set[int]]:

@@ -20,7 +20,7 @@ from pool_stream.store import queries, upkeep
 from pool_stream.store.jobs import run_all
 from pool_stream.store.link import StoreTrouble
 from pool_stream.store.queries import Survey
-from pool_stream.store.shards import StoredPool
+from pool_stream.store.shards import Key, StoredPool
 from pool_stream.worker import positioning
 from pool_stream.worker.background import in_background
 from pool_stream.worker.context import Context
@@ -28,7 +28,6 @@ from pool_stream.worker.feed import Feed
 
 log = structlog.get_logger()
 
-Key = tuple[str, str]
 
 _STAGES = (JOURNAL, OUTCOMES, RECALLS)
 _MAX_READERS = 2  # for each store, and as many again for copies that are far behind

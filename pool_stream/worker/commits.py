@@ -120,7 +120,10 @@ class Committer:
             self._note_dead_letters(pick.dead_letter_codes())
 
     def follow_journal(self, spans: dict[Owned, Span[Settlement]]) -> None:
-        """The surveys move along, or a pool that dispatches would look behind, and never be swept or timed out."""
+        """Applies journal spans to every copy.
+
+        The surveys move along, or a pool that dispatches would look behind, and never be swept or timed out.
+        """
         now = self._context.now()
         jobs = {c: changes.settle(c, [span], now) for owned, span in spans.items() for c in owned.copies}
         results = run_all(jobs)
@@ -135,7 +138,8 @@ class Committer:
     def _isolate(self, picked: list[Pick], aborted: Aborted, *, common: bool) -> None:
         """Halves the suspects with each refusal, until the pool at fault is alone and backs off."""
         if aborted.refused is not None and len(picked) == 1 and not common:
-            picked[0].owned.back_off(f"{aborted} Only this pool is held up; pausing the queue lets it go on.")
+            mend = "if that is a queue's topic, pausing the queue lets it go on"
+            picked[0].owned.back_off(f"{aborted} Only this pool is held up; {mend}.")
             self._context.troubles.report(f"pool {picked[0].owned.pool_id}", picked[0].owned.trouble)
             return
         if aborted.is_fenced:

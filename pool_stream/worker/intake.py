@@ -15,7 +15,7 @@ from pool_stream.kafka.transactions import Outgoing
 from pool_stream.store.changes import Applied
 from pool_stream.store.jobs import Flight
 from pool_stream.store.link import StoreTrouble
-from pool_stream.store.shards import StoredPool
+from pool_stream.store.shards import Key, StoredPool
 from pool_stream.worker import output
 from pool_stream.worker.background import in_background
 from pool_stream.worker.catch_up import CatchUp
@@ -42,7 +42,7 @@ class Intake:
         self._dead_letters: list[tuple[Lane, Outgoing]] = []
         self._dead_letter_bytes = 0
         self._flight: tuple[Flight[StoredPool, Applied], dict[Lane, int], bool] | None = None
-        self._stuck: set[tuple[str, str]] = set()  # copies that did not take their last offer
+        self._stuck: set[Key] = set()  # copies that did not take their last offer
         self._everyone_at = 0.0
         self._is_quiet = self._had_burst = False
 
@@ -151,7 +151,7 @@ class Intake:
         flight = Flight(jobs)
         before = self.finish()
         flight.send()
-        del before  # while Redis reads
+        del before  # frees the last batch (`Applied.spent`) while Redis reads
         flight.step()  # on to the writes, which run while the next batch is decoded
         self._flight = flight, dict(positions), everyone
 

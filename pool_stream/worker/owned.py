@@ -60,7 +60,7 @@ class Owned:
         return self.is_current(role) and not self.surveys[role].behind
 
     def overdue(self, role: str) -> list[str]:
-        """None while outcomes are being caught up: they may be among those."""
+        """Empty while outcomes are being caught up: they may be among those."""
         if not self.is_current(role) or any(lane.startswith(OUTCOMES) for lane in self.surveys[role].behind):
             return []
         return self.surveys[role].overdue

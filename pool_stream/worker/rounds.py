@@ -47,17 +47,17 @@ class Rounds:
     def run(self, *, dispatch: bool = True) -> bool:
         """Raises InDoubt. Gives whether there is more to publish."""
         started, late_ms = time.monotonic(), -self.due_in_ms() if self._next_at else 0
-        # 1. The fence is captured before anything is read that the transaction rests on.
+        # The fence is captured before anything is read that the transaction rests on.
         fence = self._group.fence() if self.committer.transactor.is_ready() else None
         if fence is None:
             self.postpone()
             return True
         now = self._last_at = self._context.now()
         pools = list(self._ownership.pools.values())
-        # 2. Survey every copy, and 3. peek at those that have applied all our commits.
+        # Survey every copy, and peek at those that have applied all our commits.
         self._survey(pools, now)
         picked = self._pick(pools, now, dispatch)
-        # 4. Commit, and 5. settle.
+        # Commit, and settle.
         succeeded = self.committer.commit(fence, picked)
         self._tend(pools, now)
 

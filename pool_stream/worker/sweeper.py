@@ -7,11 +7,9 @@ from pool_stream.store import changes, upkeep
 from pool_stream.store.jobs import run_all
 from pool_stream.store.link import StoreTrouble
 from pool_stream.store.queries import Survey
-from pool_stream.store.shards import StoredPool
+from pool_stream.store.shards import Key, StoredPool
 from pool_stream.worker.context import Context
 from pool_stream.worker.ownership import Ownership
-
-Key = tuple[str, str]
 
 _MAX_SPACING_MS = 600_000
 _SPACING_MS_PER_ENTRY = 0.05  # keeps sweeps to a few percent of Redis's time

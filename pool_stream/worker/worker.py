@@ -32,6 +32,7 @@ log = structlog.get_logger()
 _RETRY_S = 1.0
 _HEARTBEAT_S = 1.0
 _FORGET_WORKERS_MS = 600_000
+_TIDY_S = 60.0
 _CLOSE_S = 3.0
 
 
@@ -110,7 +111,7 @@ class Worker:
                 if must_end() or not self._adopt_changes(context, session, topics):
                     return
                 session.step()
-                self._heartbeat(context)
+                self._heartbeat(context, session)
             session.finish()
         except JournalRewound:
             log.error("the journal's offsets went back, so it was re-created; reconnecting")
@@ -135,6 +136,8 @@ class Worker:
             lane.topic for lane in context.layout.lanes.values() if layout.topics[lane.topic].id != lane.topic_id
         }:
             log.error("topics were deleted and created again; reconnecting", topics=sorted(recreated))
+            for intake in session.intakes.values():
+                intake.finish()  # its connections to Redis outlive the session
             return False
         if layout.journal.partitions > context.layout.journal.partitions:
             raise journal.repartitioned(context.layout.journal.partitions, layout.journal.partitions)
@@ -147,25 +150,25 @@ class Worker:
             if trouble := link.trouble():
                 self.troubles.report(f"redis {link.role}", trouble)
 
-    def _heartbeat(self, context: Context) -> None:
+    def _heartbeat(self, context: Context, session: Session) -> None:
         if time.monotonic() < self._heartbeat_at:
             return
         self._heartbeat_at = time.monotonic() + _HEARTBEAT_S
         self._report_stores(context.stores)
-        if self.session and time.monotonic() - self.snapshot.taken_at >= 0.9 * context.chore_period_s():
-            self.snapshot = snapshot(context, self.session.ownership.pools)
+        if time.monotonic() - self.snapshot.taken_at >= 0.9 * context.chore_period_s():
+            self.snapshot = snapshot(context, session.ownership.pools)
         note: dict[str, Any] = {
             "at": context.now(),
             "started_at": self._started_at,
             "version": __version__,
             "rules_version": context.config.version,
-            "pools": len(self.session.ownership.pools) if self.session else 0,
+            "pools": len(session.ownership.pools),
             "troubles": dict(list(self.troubles.current().items())[:20]),
         }
         boards = [Notes.of_workers(link, context.config.name) for link in context.stores.links]
         gone: dict[Notes, list[str]] = {}
         if time.monotonic() >= self._tidy_at:
-            self._tidy_at = time.monotonic() + _FORGET_WORKERS_MS / 10_000
+            self._tidy_at = time.monotonic() + _TIDY_S
             for board, notes in run_all({board: board.read() for board in boards}).items():
                 if not isinstance(notes, StoreTrouble):
                     gone[board] = [name for name, old in notes.items() if old["at"] < note["at"] - _FORGET_WORKERS_MS]

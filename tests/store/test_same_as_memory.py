@@ -52,6 +52,8 @@ class Twins:
     def admit(self, chance):
         recalls = [self.some_recall(chance) for _ in range(chance.choice([1, 3, 10, 60]))]
         self.redis.admit(recalls, self.now)
+        for one in recalls:
+            one.scored = None  # the pools in memory work out their own scores
         for index, memory in enumerate(self.memory):
             mine = [(at, r) for at, r in enumerate(recalls, self.arrivals + 1) if self.shard_of(r) == index]
             self.drops += memory.admit([r for _, r in mine], self.now, [at for at, _ in mine]).drops
