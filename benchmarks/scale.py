@@ -1,9 +1,9 @@
 """A pool of 10,000,000 items: its largest key, Redis's slowest call, and what a recall costs in it.
 
-A pool of 100,000 items and then the large one are filled, and each takes in 300,000 more recalls. Scores creep up at
-the pace at which the pool turns over, so the same share of recalls makes the cut in both. The cost is the CPU of the
-worker and of Redis. Under traffic, the large pool then meets `top` and `status`, a capacity lowered by a tenth, and a
-`max_age` that expires all it holds. Those two get 20 s each, and how far they came is shown.
+It and a pool of 100,000 items, each in a Redis of its own, are filled and take turns at 100,000 more recalls, four
+times. Scores creep up at the pace at which a pool turns over, so the same share makes the cut in both. The cost is the
+CPU of the worker and of Redis. Under traffic, the large pool then meets `top` and `status`, a capacity lowered by a
+tenth, and a `max_age` that expires all it holds. Those two get 20 s each, and how far they came is shown.
 
 Every key's entries are counted each second. The slow log is in wall time, so other load on the machine shows in it.
 Smaller pools with a `segment_size` of 1,000 take all-equal, ever-rising and heavy-tailed scores.
@@ -11,14 +11,17 @@ Smaller pools with a `segment_size` of 1,000 take all-equal, ever-rising and hea
 
 import time
 from itertools import islice
+from statistics import fmean
 
 from benchmarks.harness.checks import require
 from benchmarks.harness.deployment import Deployment, Usage
 from benchmarks.harness.processes import sampling
 from benchmarks.harness.program import Program, progress
 from benchmarks.workloads import RULES, drifting, rising, videos
+from pool_stream.demo.servers import LocalRedis
 
-LARGE, SMALL, MEASURED, SEGMENT_SIZE = 10_000_000, 100_000, 300_000, 100_000
+LARGE, SMALL, SEGMENT_SIZE = 10_000_000, 100_000, 100_000
+TURNS, MEASURED = 4, 100_000
 RATE, PHASE_S = 5000, 20
 LENGTH = {b"zset": "ZCARD", b"hash": "HLEN", b"list": "LLEN", b"set": "SCARD", b"stream": "XLEN"}
 SHAPES = {
@@ -45,9 +48,10 @@ def show_largest(program, what, samples, segment_size):
 
 
 def show_slowest(program, node, phase):
-    slowest_us = max((entry["duration"] for entry in node.slowlog_get(-1)), default=0)
+    slow_ms = [entry["duration"] / 1000 for entry in node.slowlog_get(-1)]
     node.slowlog_reset()
-    program.figure(f"slowest Redis call: {phase}", slowest_us / 1000, "ms", "at most", 50)
+    what = f"slowest Redis call: {phase} ({sum(ms > 50 for ms in slow_ms)} over 50 ms)"
+    program.figure(what, max(slow_ms, default=0), "ms", "at most", 50)
 
 
 def fill(stage, recalls, capacity):
@@ -95,11 +99,6 @@ def sizes(program, servers):
     node, count = servers.nodes[0], program.scaled(MEASURED)
     small, large, segment_size = program.scaled(SMALL), program.scaled(LARGE), max(1000, program.scaled(SEGMENT_SIZE))
     rules = RULES["video"] | {"segment_size": segment_size}
-    with Deployment(servers, {"video": rules | {"capacity": small}}) as stage:
-        fill(stage, recalls := drifting(small), small)
-        small_us = cost_us(stage, recalls, count)
-        program.figure(f"CPU a recall at {small:,} items", small_us, "µs")
-
     node.config_set("slowlog-log-slower-than", 2000, "slowlog-max-len", 1_000_000)
     node.slowlog_reset()
     with Deployment(servers, {"video": rules | {"capacity": large}}) as stage:
@@ -108,7 +107,14 @@ def sizes(program, servers):
             fill(stage, recalls := drifting(large), large)
             program.figure("time to fill the large pool", time.monotonic() - started, "s")
             program.figure("Redis's memory an item", servers.redis_bytes() / large, "bytes")
-            large_us = cost_us(stage, recalls, count)
+            with (
+                LocalRedis(flavor=program.options.redis) as second,
+                Deployment(servers.with_redis(second.url), {"video": rules | {"capacity": small}}) as other,
+            ):
+                fill(other, others := drifting(small), small)
+                turns = [(cost_us(other, others, count), cost_us(stage, recalls, count)) for _ in range(TURNS)]
+            small_us, large_us = map(fmean, zip(*turns, strict=True))
+            program.figure(f"CPU a recall at {small:,} items", small_us, "µs")
             program.figure(f"CPU a recall at {large:,} items", large_us, "µs")
             program.figure("the large pool's cost against the small one's", large_us / small_us, "x", "at most", 1.5)
             show_slowest(program, node, "filling and traffic")

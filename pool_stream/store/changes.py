@@ -121,12 +121,12 @@ def _apply(
     always: bool = False,
 ) -> Job[Applied]:
     applied, conflicts = Applied(), 0
-    todo = [spans]
+    todo, batch = [spans], pool.step(BATCH) * len(pool.shards)
     while todo:
         part = todo.pop()
         size = sum(len(span.records) for span in part)
         is_divisible = _is_divisible(part)
-        if is_divisible and size > BATCH * len(pool.shards) * 3 // 2:
+        if is_divisible and size > batch * 3 // 2:
             result = "too_big"
         else:
             result = yield from _Attempt(pool, part, applied, now, grows, always, is_divisible).run(decide)
@@ -136,7 +136,7 @@ def _apply(
         if result == "ok":
             continue
         if is_divisible and (result == "too_big" or conflicts > _CONFLICTS_BEFORE_HALVING):
-            todo += reversed(_cut(part, min(size // 2, BATCH * len(pool.shards))))
+            todo += reversed(_cut(part, min(size // 2, batch)))
         else:
             todo.append(part)
     return applied

@@ -14,6 +14,8 @@ from pool_stream.store.scripts import Script
 
 Key = tuple[str, str]  # of a pool's copy: the store's role and the pool id
 
+_LARGE_SHARD = 1_000_000  # items
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -54,6 +56,10 @@ class StoredPool:
             key = f"{self.name}:{{{tag}}}"
             shards.append(Shard(self.link, index, codec.slot_of(tag), (key, f"{key}:absent"), share + (index < extra)))
         return shards
+
+    def step(self, usual: int) -> int:
+        """How many entries one script may handle. In a large shard each one misses the cache, and takes far longer."""
+        return usual // 4 if self.shards[0].capacity > _LARGE_SHARD else usual
 
     def writing(self, now: int) -> dict[str, Any]:
         """What every script that alters a shard is told."""

@@ -34,7 +34,7 @@ def position(pool: StoredPool, positioning: Positioning, now: int) -> Job[None]:
 
 def sweep(pool: StoredPool, now: int, unfinished: set[int]) -> Job[set[int]]:
     """One step on each of the given shards. Gives those whose walk goes on."""
-    request = pool.writing(now) | {"stale_before": now - pool.rules.max_age_ms, "budget": SWEEP_STEP}
+    request = pool.writing(now) | {"stale_before": now - pool.rules.max_age_ms, "budget": pool.step(SWEEP_STEP)}
     indexes = sorted(unfinished)
     replies = yield [pool.shards[index].call(scripts.SWEEP, request) for index in indexes]
     return {index for index, reply in zip(indexes, replies, strict=True) if not reply.facts.get("done", True)}

@@ -75,6 +75,16 @@ def test_a_lowered_capacity_and_a_mass_expiry_take_many_small_steps(link, name):
     assert sorted(int(drop[0]) for drop in pool.drops()) == list(range(12_000))
 
 
+@pytest.mark.parametrize(("capacity", "most"), [(1_000_000, 1000), (1_000_001, 250)])
+def test_a_large_pool_does_less_in_each_call(link, name, capacity, most):
+    pool = RedisPool(link, name, rules(capacity=capacity))
+    pool.admit([withdrawal(number) for number in range(3000)])
+    pool.admit([recall(number, at=T0 - 1) for number in range(3000)])
+    assert {len(batch.drops) for page in pool.publish() for batch in page.dropped} == {most}
+    run(upkeep.sweep(pool.stored, T0 + 60_000, {0}))
+    assert 1.5 * most < 3000 - pool.survey().marks < 2.5 * most
+
+
 def test_large_items_are_read_and_written_a_few_at_a_time(link, name):
     pool, payload = RedisPool(link, name, rules()), b'"' + b"x" * 400_000 + b'"'
     pool.admit([recall(number, number, payload=payload) for number in range(40)])

@@ -48,7 +48,7 @@ local function segment_of(segments, score, member)
       low = middle
     end
   end
-  return segments[low]
+  return segments[low], low
 end
 
 -- `entries` is score, member, score, member, ...
@@ -57,10 +57,17 @@ local function by_segment(order, entries, with_scores)
   if with_scores and #segments == 1 then
     return { [segments[1]] = entries }
   end
+  local group
+  local floor, ceiling = 0, 0 -- the scores that surely belong in `group`; sorted entries seldom need a search
   for i = 1, #entries, 2 do
-    local segment = segment_of(segments, tonumber(entries[i]), entries[i + 1])
-    local group = groups[segment] or {}
-    groups[segment] = group
+    local score = tonumber(entries[i])
+    if score <= floor or score >= ceiling then
+      local segment, index = segment_of(segments, score, entries[i + 1])
+      floor = index > 1 and segment.score or -math.huge
+      ceiling = index < #segments and segments[index + 1].score or math.huge
+      group = groups[segment] or {}
+      groups[segment] = group
+    end
     if with_scores then
       group[#group + 1] = entries[i]
     end
