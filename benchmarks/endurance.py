@@ -1,6 +1,6 @@
 """Whether memory levels off under endless unique ids.
 
-For 80 s, 3,000 new ids a second arrive, and 500 a second are dispatched and answered. `dedup_ttl` and `max_age` are
+For 400 s, 3,000 new ids a second arrive, and 500 a second are dispatched and answered. `dedup_ttl` and `max_age` are
 5 s, and the capacity is never reached, so only expiry and the purge of marks can bound Redis. Memory is level if its
 mean over the last quarter is within a tenth of that over the second quarter. For Redis, what it used before the start
 is left out.
@@ -45,5 +45,5 @@ def measure(program, servers):
 
 if __name__ == "__main__":
     program = Program("endurance", __doc__, own_redis=True)
-    program.option("--seconds", type=positive(int), default=80)
+    program.option("--seconds", type=positive(int), default=400)
     program.run(measure)

@@ -8,7 +8,7 @@ import pytest
 from pool_stream.store import changes, upkeep
 from pool_stream.store.jobs import run
 from pool_stream.store.link import StoreTrouble
-from tests.support.pools import T0, RedisPool, dispatch, key_sizes, recall, rules, withdrawal
+from tests.support.pools import T0, RedisPool, dispatch, key_sizes, outcome, recall, rules, withdrawal
 
 SHAPES = {
     "equal": lambda chance, number: 1,
@@ -83,6 +83,16 @@ def test_a_large_pool_does_less_in_each_call(link, name, capacity, most):
     assert {len(batch.drops) for page in pool.publish() for batch in page.dropped} == {most}
     run(upkeep.sweep(pool.stored, T0 + 60_000, {0}))
     assert 1.5 * most < 3000 - pool.survey().marks < 2.5 * most
+
+
+@pytest.mark.parametrize(("queue_id", "kept"), [("q", 130), ("q" * 5000, 100)], ids=["small", "large"])
+def test_fewer_batches_of_observations_are_kept_when_they_are_large(link, client, name, queue_id, kept):
+    pool = RedisPool(link, name, rules())
+    pool.admit([recall(number) for number in range(650)])
+    pool.settle([dispatch(item, T0, queue_id=queue_id) for item in pool.top()])
+    for start in range(0, 650, 5):
+        pool.record([outcome(number, T0 + 1) for number in range(start, start + 5)])
+    assert client.xlen(f"{pool.stored.shards[0].keys[0]}:observations") == kept
 
 
 def test_large_items_are_read_and_written_a_few_at_a_time(link, name):

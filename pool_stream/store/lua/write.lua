@@ -15,7 +15,8 @@
 -- @include table
 
 local MAX_OUTBOX_ENTRIES = 2000
-local MAX_OBSERVATION_ENTRIES = 1000
+local MIN_OBSERVATION_ENTRIES, MAX_OBSERVATION_ENTRIES = 100, 1000
+local OBSERVATION_BYTES = 2 * 1024 * 1024
 local SPARE_WORK = 500 -- entries to evict or move beyond what this call's own writes need
 local PLACE_BYTES = 12 -- of a member, before its field
 
@@ -97,7 +98,9 @@ for _, name in ipairs({ 'items', 'marks' }) do
 end
 
 if request.observations then
-  redis.call('XADD', prefix .. 'observations', 'MAXLEN', MAX_OBSERVATION_ENTRIES, '*', 'o', request.observations)
+  local fitting = math.floor(OBSERVATION_BYTES / #request.observations) -- if the others are like this one
+  local kept = math.max(MIN_OBSERVATION_ENTRIES, math.min(MAX_OBSERVATION_ENTRIES, fitting))
+  redis.call('XADD', prefix .. 'observations', 'MAXLEN', kept, '*', 'o', request.observations)
 end
 for name, amount in pairs(request.counts) do
   count(name, amount)
