@@ -106,7 +106,7 @@ class _Tops:
     """The shards' orders merged into one, best first, and read a page at a time."""
 
     def __init__(self, pool: StoredPool, request: dict[str, Any]) -> None:
-        self._shards, self._request = pool.shards, request
+        self._shards, self._request, self._page = pool.shards, request, pool.step(_PAGE)
         self._heap: list[tuple[tuple[bool, float, int], int, str, Item, int, int]] = []
         self._read, self._queued = [0] * len(self._shards), [0] * len(self._shards)
         self._more = [True] * len(self._shards)
@@ -115,7 +115,7 @@ class _Tops:
     def fill(self, wanted: int) -> Job[bool]:
         """Gives whether every shard asked was up to date."""
         share = wanted if len(self._shards) == 1 else wanted * 3 // (2 * len(self._shards)) + 4
-        request = self._request | {"count": min(_PAGE, share)}
+        request = self._request | {"count": min(self._page, share)}
         replies = yield [one.call(scripts.PEEK, request | {"skip": self._read[one.index]}) for one in self.drained]
         if any(reply.result == "behind" for reply in replies):
             return False
