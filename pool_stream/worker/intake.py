@@ -26,6 +26,7 @@ log = structlog.get_logger()
 
 _MAX_DEAD_LETTERS = 10_000  # waiting for a commit; past this, or the bytes, reading waits too
 _MAX_DEAD_LETTER_BYTES = 8 * 1024 * 1024
+_CHORE_PATIENCE_S = 2.0
 
 
 class Intake:
@@ -43,7 +44,7 @@ class Intake:
         self._dead_letter_bytes = 0
         self._flight: tuple[Flight[StoredPool, Applied], dict[Lane, int], bool] | None = None
         self._stuck: set[Key] = set()  # copies that did not take their last offer
-        self._everyone_at = 0.0
+        self._everyone_at = self._everyone_took_s = 0.0
         self._is_quiet = self._had_burst = False
 
     @property
@@ -79,10 +80,12 @@ class Intake:
         self._feed.follow(self._context.pools)
         self._everyone_at = 0
 
-    def step(self, wait_s: float) -> bool:
+    def step(self, wait_s: float, next_round_s: float) -> bool:
         """Takes in one batch. Gives whether more is waiting."""
         self._open_lanes()
-        if self.positions and time.monotonic() >= self._everyone_at:
+        # With many pools this chore would make the round late, so it waits for a gap, or one that is nearly enough.
+        patience_s = 0 if next_round_s > self._everyone_took_s * 0.7 else _CHORE_PATIENCE_S
+        if self.positions and time.monotonic() >= self._everyone_at + patience_s:
             self.advance_everyone()
         if not self.positions or self.is_clogged or self._is_held():
             self.finish()
@@ -101,8 +104,10 @@ class Intake:
 
     def advance_everyone(self) -> None:
         """Moves the cursors of idle pools, which also notices a loss while nothing arrives."""
+        started = time.monotonic()
         self._offer(everyone=True)
         self.finish()
+        self._everyone_took_s = time.monotonic() - started
         self._everyone_at = time.monotonic() + self._context.chore_period_s() / (5 if self._is_held() else 1)
 
     def finish(self) -> Mapping[StoredPool, Applied | StoreTrouble]:

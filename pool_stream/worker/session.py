@@ -38,8 +38,9 @@ class Session:
         """One turn. Nothing in it waits long, except a transaction with a broker in trouble."""
         self._follow_group()
         # Outcomes have a reader of their own, so that a flood of recalls can't starve the reviewers.
-        more_outcomes = self.intakes[OUTCOMES].step(0)
-        has_more = self.intakes[RECALLS].step(0 if more_outcomes else self._wait_s()) or more_outcomes
+        more_outcomes = self.intakes[OUTCOMES].step(0, self.rounds.due_in_ms() / 1000)
+        wait_s = 0 if more_outcomes else self._wait_s()
+        has_more = self.intakes[RECALLS].step(wait_s, self.rounds.due_in_ms() / 1000) or more_outcomes
         if self.rounds.due_in_ms() <= 0 and not (has_more and time.monotonic() < self._intake_until):
             started = time.monotonic()
             self._round()
