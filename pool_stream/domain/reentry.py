@@ -71,7 +71,7 @@ def _merge(rules: PoolRules, held: Item, recall: Recall) -> Item:
     if at < held.recalled_at:
         # Had it come in order, it might have made the item must-review for good.
         with suppress(Refusal):
-            must_review = must_review or rules.scorer(recall.labels)[1]
+            must_review = must_review or (recall.scored or rules.scorer(recall.labels))[1]
     latest = max(at, held.recalled_at)
     older = {name: time for name, time in set_at.items() if time < latest}
     return replace(held, score=score, must_review=must_review, labels=parts, payload=payload, set_at=older or None)

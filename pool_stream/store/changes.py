@@ -281,6 +281,4 @@ def _pick(values: list[_T], indexes: Sequence[int]) -> list[_T]:
 
 
 def _shifted(indexes: Sequence[int], by: int) -> Iterable[int]:
-    if isinstance(indexes, range):
-        return range(indexes.start + by, indexes.stop + by)
-    return [index + by for index in indexes]
+    return map(by.__add__, indexes)
