@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from pool_stream.admin.pools import survey_all
 from pool_stream.clock import wall_clock
+from pool_stream.domain.recovery.cursors import Positioning
 from pool_stream.domain.rules import PoolRules
-from pool_stream.store import changes, queries
+from pool_stream.store import changes, queries, upkeep
 from pool_stream.store.jobs import run
 from pool_stream.store.stores import Stores
 
@@ -22,5 +23,7 @@ def rescore(stores: Stores, rules: PoolRules, progress: Callable[[str], None]) -
             counts += run(changes.rescore(copy, item_ids, wall_clock())).counts
             counts["examined"] += len(item_ids)
             progress(f"{counts['examined']:,} of about {survey.size:,} items in the {copy.link.role}")
+        # A restore from the last checkpoint would bring the old scores back.
+        run(upkeep.position(copy, Positioning(wants_checkpoint=True), wall_clock()))
         results[copy.link.role] = {name: counts[name] for name in _COUNTS}
     return results

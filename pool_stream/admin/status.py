@@ -53,7 +53,7 @@ class _Seen:
 
     @property
     def has_pool(self) -> bool:
-        return self.trouble is None and self.survey.empty_shards < len(self.copy.shards)
+        return self.trouble is None and len(self.survey.empty_shards) < len(self.copy.shards)
 
 
 def read_status(

@@ -11,8 +11,8 @@ from pool_stream.domain.errors import PoolStreamError
 _ENDINGS = {
     "done": "Replayed {offsets:,} offsets. The pool holds {size:,} items; it held {size_before:,}.",
     "nothing": "Nothing to replay: the pool has read no recall from that position on.",
-    "started": "The pool is rewound by {offsets:,} offsets. `pool-stream status` shows it restoring until it is done.",
-    "no_worker": "The pool is rewound by {offsets:,} offsets, but no worker is running. The next one reads them.",
+    "started": "The pool reads {offsets:,} offsets again, beside new recalls. `pool-stream status` shows its progress.",
+    "no_worker": "The pool is to read {offsets:,} offsets again, but no worker is running. The next one reads them.",
 }
 
 
@@ -44,16 +44,16 @@ def command(
     position = parse_position(start, wall_clock())
     with Stores(loaded) as stores, Progress() as progress:
         size_before = readable_copy(stores, rules)[1].size
-        rewound = replay.rewind(loaded, stores, rules, position)
-        state = "started" if rewound.offsets else "nothing"
-        if wait and rewound.offsets:
+        offsets = replay.start(loaded, stores, rules, position)
+        state = "started" if offsets else "nothing"
+        if wait and offsets:
             try:
-                is_done = replay.follow(loaded, stores, rules, rewound, lambda n: progress(f"{n:,} offsets to go"))
+                is_done = replay.follow(loaded, stores, rules, progress)
             except KeyboardInterrupt:
                 raise PoolStreamError("interrupted; the workers go on with the replay") from None
             state = "done" if is_done else "no_worker"
         size = readable_copy(stores, rules)[1].size
-    result = {"pool_id": pool, "state": state, "offsets": rewound.offsets, "size_before": size_before, "size": size}
+    result = {"pool_id": pool, "state": state, "offsets": offsets, "size_before": size_before, "size": size}
     if as_json:
         print_json(result)
     print(_ENDINGS[state].format(**result), file=sys.stderr if as_json else sys.stdout)

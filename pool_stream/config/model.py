@@ -19,6 +19,7 @@ class Topics:
     journal: str
     drops: str
     dead_letters: str
+    checkpoints: str
     create: bool = True
     replicas: int | None = None  # without it, as many as the cluster allows, up to MOST_REPLICAS
     min_insync_replicas: int | None = None

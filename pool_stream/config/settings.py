@@ -149,6 +149,7 @@ class TopicSettings(Section):
     journal: Topic | None = None
     drops: Topic | None = None
     dead_letters: Topic | None = None
+    checkpoints: Topic | None = None
     create: Flag = True
     replicas: Replicas | None = None
     min_insync_replicas: Replicas | None = None

@@ -18,6 +18,7 @@ def build_topics(name: str, settings: TopicSettings, pools: Mapping[str, PoolRul
         journal=settings.journal or f"{name}.journal",
         drops=settings.drops or f"{name}.drops",
         dead_letters=settings.dead_letters or f"{name}.dead-letters",
+        checkpoints=settings.checkpoints or f"{name}.checkpoints",
         create=settings.create,
         replicas=settings.replicas,
         min_insync_replicas=settings.min_insync_replicas,
@@ -59,7 +60,7 @@ def _check_replicas(topics: Topics) -> None:
 
 def _check_roles(topics: Topics, pools: Mapping[str, PoolRules]) -> None:
     uses: list[tuple[Key, str]] = [(key, source.topic) for key, source in _inputs(topics)]
-    uses += [(("topics", role), getattr(topics, role)) for role in ("journal", "drops", "dead_letters")]
+    uses += [(("topics", role), getattr(topics, role)) for role in ("journal", "drops", "dead_letters", "checkpoints")]
     for pool_id, pool in pools.items():
         uses += [(("pools", pool_id, "queues", name, "topic"), queue.topic) for name, queue in pool.queues.items()]
     roles: dict[str, str] = {}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 RECALLS = "recalls"
 OUTCOMES = "outcomes"
 JOURNAL = "journal"
+CHECKPOINTS = "checkpoints"  # it has no cursor
 
 
 class Partition(NamedTuple):

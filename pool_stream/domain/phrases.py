@@ -26,3 +26,16 @@ def restoring_in_order(pool_id: str, role: str, offsets_left: int) -> str:
         f"Pool {pool_id} is being read into the {role} in time order, with {counted(offsets_left, 'offset')} left. "
         "Its owner does that alone, and new recalls wait in Kafka until it is done."
     )
+
+
+def no_checkpoint_topic(topic: str) -> str:
+    return (
+        f"Topic {topic} does not exist, or this Kafka user may not see it. So no checkpoints are taken, and a restore "
+        "of Redis reads the input topics back to the oldest item. Create it, with the permissions in docs/security.md."
+    )
+
+
+def backfill_left(offsets: int, unchecked: int) -> str:
+    if unchecked:
+        return f"{counted(unchecked, 'offset')} to search for withdrawals, and then {offsets:,} to read"
+    return f"{counted(offsets, 'offset')} to read" if offsets else "the updates since its start to read"

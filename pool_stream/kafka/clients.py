@@ -97,6 +97,12 @@ def admin(config: Config, **properties: Any) -> AdminClient:
     return _client(AdminClient, config, {}, timeouts.for_client("admin", config.kafka) | properties)
 
 
+def message_timeout(config: Config, timeout_ms: int) -> dict[str, int]:
+    """A producer's property, unless the user has set it under either of its names."""
+    is_given = {"message.timeout.ms", "delivery.timeout.ms"} & config.kafka.keys()
+    return {} if is_given else {"message.timeout.ms": timeout_ms}
+
+
 def trouble(config: Config, doing: str, cause: KafkaException | KafkaError | str) -> KafkaTrouble:
     """The advice goes by the error's code, since its text holds users' names. A text alone stands for a timeout."""
     error = cause.args[0] if isinstance(cause, KafkaException) else cause

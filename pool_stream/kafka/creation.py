@@ -7,19 +7,24 @@ one that is down is not listed, and can still be given a replica. What the user 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+import structlog
 from confluent_kafka import KafkaError
 from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 
 from pool_stream.config.model import MOST_REPLICAS, Config, Topics
 from pool_stream.domain.phrases import listed
 from pool_stream.kafka import clients
+from pool_stream.kafka.clients import KafkaTrouble
 from pool_stream.kafka.topic_names import needed_retention_ms, read_topic_names
 
 if TYPE_CHECKING:
     from pool_stream.kafka.topics import Cluster
 
+log = structlog.get_logger()
+
 JOURNAL_PARTITIONS = 12  # the most workers that can own pools
 INPUT_PARTITIONS = 4
+CHECKPOINT_RETENTION_MS = 24 * 3_600_000
 _LEAST_RETENTION_MS = 7 * 24 * 3_600_000
 _BROKERS_DEFAULT = -1
 _SETTINGS_REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST)
@@ -30,14 +35,30 @@ class _Request(NamedTuple):
     settings: dict[str, str]
 
 
-def create_topics(cluster: "Cluster", names: list[str]) -> None:
+def create_checkpoint_topic(cluster: "Cluster") -> list[str]:
+    """Gives its name, unless the cluster refuses it."""
+    name = cluster.config.topics.checkpoints
+    retention = {"retention.ms": str(CHECKPOINT_RETENTION_MS)}
+    # Kafka removes whole segments, and by default starts one a week. Some services fix that setting.
+    for settings in (retention | {"segment.ms": str(CHECKPOINT_RETENTION_MS // 4)}, retention):
+        try:
+            create_topics(cluster, [name], settings)
+        except KafkaTrouble as trouble:
+            refusal = trouble
+        else:
+            return [name]
+    log.warning(f"{refusal} Workers go on without checkpoints.")
+    return []
+
+
+def create_topics(cluster: "Cluster", names: list[str], settings: dict[str, str] | None = None) -> None:
     """Raises KafkaTrouble with the last refusal. kafka/fitness.py judges what was granted."""
     refusals: dict[str, KafkaError] = {}
     too_many: set[int] = set()
     for request in _requests(cluster.config.topics):
         if request.replicas in too_many:
             continue
-        refusals = _create(cluster, names, request)
+        refusals = _create(cluster, names, _Request(request.replicas, request.settings | (settings or {})))
         if not refusals:
             return
         names = list(refusals)
@@ -69,7 +90,7 @@ def _requests(topics: Topics) -> Iterator[_Request]:
 
 def _create(cluster: "Cluster", names: list[str], request: _Request) -> dict[str, KafkaError]:
     config = cluster.config
-    partitions = dict.fromkeys(read_topic_names(config), INPUT_PARTITIONS)
+    partitions = dict.fromkeys([*read_topic_names(config), config.topics.checkpoints], INPUT_PARTITIONS)
     partitions[config.topics.journal] = JOURNAL_PARTITIONS
     settings = _retention(config) | request.settings
     # One partition keeps a queue in order.

@@ -66,6 +66,20 @@ def judge(cluster: Cluster, topics: Mapping[str, Topic], now_ms: int) -> Verdict
     return Verdict(flaws, replication, unjudged)
 
 
+def shortest_retention_ms(cluster: Cluster) -> int | None:
+    """How long the topics that a restore reads surely keep a record. None if none has a limit that we may see."""
+    config = cluster.config
+    settings, _ = _describe_settings(cluster, [*read_topic_names(config), config.topics.checkpoints])
+    limits = []
+    for of_topic in settings.values():
+        policy = of_topic.get("cleanup.policy", "delete").lower()
+        if "delete" in policy:
+            limits.append(int(of_topic.get("retention.ms", -1)))
+        if "compact" in policy:
+            limits.append(int(of_topic.get("min.compaction.lag.ms", 0)))
+    return min((limit for limit in limits if limit > 0), default=None)
+
+
 def version_warning(topics: Mapping[str, Topic]) -> str | None:
     """A broker does not tell its version. The newest thing that we need of it is topic ids, and those show."""
     if all(topic.id != _NO_TOPIC_ID for topic in topics.values()):

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from pool_stream.domain.errors import PoolStreamError
 from pool_stream.domain.pool.state import Sent, Settlement, refusal_id
+from pool_stream.domain.recovery.checkpoints import Seal
 
 FORMAT = 1
 MAX_LINES = 250  # of one record. With the longest ids, each escaped in full, that stays below 1 MB.
@@ -62,6 +63,7 @@ class RestorePoint(_Record, tag="low_water"):
     horizon: int
     cursors: dict[str, int]
     halt: str = ""  # repeats the latest `Halt`, so that a restore need look no further back
+    seals: list[Seal] = []  # of the shard's latest checkpoints, the newest first
 
 
 class Halt(_Record, tag="halt"):

@@ -10,7 +10,6 @@ from pool_stream.kafka import clients
 from pool_stream.kafka.fatal import fatal_errors_unwrapped
 
 PARTITION = 0  # order holds only within a partition, and it should hold from one file to the next too
-_TIMEOUT_PROPERTIES = {"message.timeout.ms", "delivery.timeout.ms"}
 _TIMEOUT_MS = 30_000
 
 
@@ -34,7 +33,7 @@ class Publisher:
             "enable.gapless.guarantee": True,  # after one failure nothing more is written
             "queue.buffering.max.messages": 20_000,
             "queue.buffering.max.kbytes": 16_384,
-            **({} if _TIMEOUT_PROPERTIES & config.kafka.keys() else {"message.timeout.ms": _TIMEOUT_MS}),
+            **clients.message_timeout(config, _TIMEOUT_MS),
         }
         self._producer = clients.producer(config, **properties)
 

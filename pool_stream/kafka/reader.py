@@ -25,6 +25,10 @@ class Fetched:
     )  # the broker does not have their position; they are no longer read
     trouble: KafkaTrouble | None = None
 
+    def raise_if_stuck(self) -> None:
+        if self.lost or (self.trouble and not self.messages):
+            raise self.trouble or KafkaTrouble(f"Kafka no longer has the offset wanted of {self.lost[0]}.")
+
 
 class Reader:
     def __init__(self, config: Config, isolation: str = "read_committed") -> None:

@@ -2,6 +2,7 @@
 
 from pool_stream.config.model import Config
 from pool_stream.domain.records.sources import by_topic
+from pool_stream.domain.recovery.costs import LEAST_RETENTION_MS
 
 
 def read_topic_names(config: Config) -> list[str]:
@@ -10,10 +11,21 @@ def read_topic_names(config: Config) -> list[str]:
 
 
 def all_topic_names(config: Config) -> list[str]:
+    return [*needed_topic_names(config), config.topics.checkpoints]
+
+
+def needed_topic_names(config: Config) -> list[str]:
+    """A deployment works without its checkpoint topic."""
     queues = (queue.topic for rules in config.pools.values() for queue in rules.queues.values())
     return list(dict.fromkeys([*read_topic_names(config), config.topics.drops, config.topics.dead_letters, *queues]))
 
 
 def needed_retention_ms(config: Config) -> int:
-    """How far back a restore may have to read."""
+    """How far back a restore from history may have to read."""
     return max(max(r.dedup_ttl_ms + r.max_age_ms, r.pacing.review_timeout_ms) for r in config.pools.values())
+
+
+def needed_input_retention_ms(config: Config, *, has_checkpoints: bool) -> int:
+    """Of the recall and outcome topics, and of the checkpoint topic."""
+    from_history = needed_retention_ms(config)
+    return min(from_history, LEAST_RETENTION_MS) if has_checkpoints else from_history

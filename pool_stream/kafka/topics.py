@@ -24,7 +24,7 @@ from pool_stream.domain.partition import Partition
 from pool_stream.kafka import clients, creation
 from pool_stream.kafka.lending import Client, Lender
 from pool_stream.kafka.partitions import Layout, Topic
-from pool_stream.kafka.topic_names import all_topic_names, read_topic_names
+from pool_stream.kafka.topic_names import all_topic_names, needed_topic_names, read_topic_names
 
 Key = TypeVar("Key")
 
@@ -63,18 +63,26 @@ class Cluster:
         return self._layout(self.describe(all_topic_names(self.config)))
 
     def ensure_topics(self, names: Iterable[str] | None = None) -> dict[str, Topic]:
-        """Creates those that are missing (by default, of all the deployment's), or raises MissingTopics."""
-        names = list(all_topic_names(self.config) if names is None else names)
-        topics = self.describe(names)
-        if missing := [name for name in names if name not in topics]:
-            if not self.config.topics.create:
-                raise self._missing(missing)
+        """Creates those that are missing (by default, of all the deployment's), or raises MissingTopics.
+
+        Only the checkpoint topic may stay missing.
+        """
+        needed = list(needed_topic_names(self.config) if names is None else names)
+        optional = [self.config.topics.checkpoints] if names is None else []
+        topics = self.describe([*needed, *optional])
+        missing = [name for name in needed if name not in topics]
+        if missing and not self.config.topics.create:
+            raise self._missing(missing)
+        if missing:
             creation.create_topics(self, missing)
-            deadline = time.monotonic() + _APPEAR_S
-            while len(topics := self.describe(names)) < len(names):  # the metadata lags behind the creation
-                if time.monotonic() > deadline:
-                    raise clients.trouble(self.config, "show the new topics", "they did not appear in time")
-                time.sleep(0.1)
+        if self.config.topics.create and optional and optional[0] not in topics:
+            missing += creation.create_checkpoint_topic(self)
+        deadline = time.monotonic() + _APPEAR_S
+        while not topics.keys() >= set(missing):  # the metadata lags behind the creation
+            if time.monotonic() > deadline:
+                raise clients.trouble(self.config, "show the new topics", "they did not appear in time")
+            time.sleep(0.05)
+            topics |= self.describe(missing)
         return topics
 
     def settings(self, names: Iterable[str]) -> dict[str, dict[str, str]]:

@@ -1,6 +1,6 @@
 """Every change to a pool's items and marks. The rules are in `domain.pool`, and `applying` carries them out."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from math import inf
@@ -11,7 +11,9 @@ from pool_stream.domain.errors import Refusal
 from pool_stream.domain.pool import admission, lifecycle
 from pool_stream.domain.pool.state import Changes, Known, Settlement
 from pool_stream.domain.records.events import RECALL, Outcome, Recall
+from pool_stream.domain.recovery.checkpoints import Backfills
 from pool_stream.domain.rules import PoolRules
+from pool_stream.store import codec
 from pool_stream.store.applying import Applied, Operation, apply
 from pool_stream.store.jobs import Job
 from pool_stream.store.shards import StoredPool
@@ -38,6 +40,29 @@ def admit(
         pool, now, decide, _refuse, grows=True, is_live=is_live, max_read_bytes=max_read_bytes, divide=_cut_as_written
     )
     return apply(operation, spans)
+
+
+def backfill(
+    pool: StoredPool,
+    spans: Sequence[Span[Recall]],
+    ranges: Backfills,
+    withdrawals: Mapping[str, Sequence[Recall]],
+    now: int,
+) -> Job[Applied]:
+    """Like `admit`, under the cursors of these ranges. Past a range's end it takes no recall: live intake has those.
+
+    `withdrawals` are the ones that lie ahead, by item id. Those of the items recalled here are applied first.
+    """
+    own = []
+    for partition, start, end, records in spans:
+        assert partition is not None
+        _, range_end = ranges[partition]
+        taken = [one for one in records if one.offset < range_end or one.action != RECALL]
+        own.append(Span(codec.backfill_cursor(partition, range_end), start, end, taken))
+    recalled = {one.item_id for span in own for one in span.records if one.action == RECALL} if withdrawals else ()
+    if ahead := [one for item_id in recalled for one in withdrawals.get(item_id, ())]:
+        yield from admit(pool, [Span(None, 0, 0, sorted(ahead, key=attrgetter("offset")))], now)
+    return (yield from admit(pool, own, now))
 
 
 def record(pool: StoredPool, spans: Sequence[Span[Outcome]], now: int) -> Job[Applied]:

@@ -16,15 +16,18 @@ from binascii import crc_hqx
 from collections.abc import Iterable
 from functools import cache
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 from zlib import crc32
 
+import msgpack
 import msgspec
 
 from pool_stream.domain.pool import ranking
 from pool_stream.domain.pool.state import FOREVER, Drop, Group, Item, Known, Mark, Sent, Stamp
 from pool_stream.domain.records.events import Observation, Tallies
+from pool_stream.domain.recovery.checkpoints import Seal
+from pool_stream.domain.recovery.restore_points import RestorePoint
 from pool_stream.store.messages import Entries
 from pool_stream.store.topology import SLOTS
 
@@ -43,9 +46,22 @@ _ORDER_FLAGS = {order.name: order.code << _ORDER_SHIFT | _HAS_POSITION for order
 _ORDER_NAMES = {order.code: order.name for order in ranking.ORDERS}
 _ITEM_HEAD = struct.Struct(">Bd12sQIIQiQQ")
 _FORMAT_1_HEAD_BYTES = struct.calcsize(">Bd12sQI")
+_RANKING_HEAD = struct.Struct(">Bd12sQ")
 _MARK_HEAD = struct.Struct(">QQQQ")
 _GROUP_HEAD = struct.Struct(">Q")
 _LENGTH = struct.Struct(">I")
+_KEPT_FOREVER = FOREVER.to_bytes(8)
+_NEEDED_UNTIL_AT = 16  # in a mark
+
+
+class Head(NamedTuple):
+    """As much of an item as places it in the orders."""
+
+    score: float
+    order: str
+    place: bytes
+    must_review: bool
+    first_recalled_at: int
 
 
 class _History(msgspec.Struct, array_like=True, gc=False):
@@ -158,13 +174,22 @@ def decode_item(item_id: str, entry: bytes) -> Item:
         written_at,
         first_written_at,
     )
-    item.order = _ORDER_NAMES[flags >> _ORDER_SHIFT or flags & _MUST_REVIEW]
+    item.order = _order_of(flags)
     if flags & _HAS_HISTORY:
         start = end + _LENGTH.size
         end = start + _LENGTH.unpack_from(entry, end)[0]
         _set_history(item, _history_decoder.decode(entry[start:end]))
     item.payload = entry[end:]
     return item
+
+
+def decode_head(entry: bytes) -> Head:
+    flags, score, place, first_recalled_at = _RANKING_HEAD.unpack_from(entry)
+    return Head(score, _order_of(flags), place, bool(flags & _MUST_REVIEW), first_recalled_at)
+
+
+def _order_of(flags: int) -> str:
+    return _ORDER_NAMES[flags >> _ORDER_SHIFT or flags & _MUST_REVIEW]
 
 
 def _history_of(item: Item) -> _History:
@@ -207,6 +232,10 @@ def decode_mark(entry: bytes) -> Mark:
     return _mark_decoder.decode(entry[_MARK_HEAD.size :])
 
 
+def has_open_dispatch(mark: bytes) -> bool:
+    return mark.startswith(_KEPT_FOREVER, _NEEDED_UNTIL_AT)
+
+
 def encode_group(group: Group) -> bytes:
     return _GROUP_HEAD.pack(group.latest()) + to_msgpack(group)
 
@@ -236,3 +265,22 @@ def _decode_marks(entries: dict[bytes, bytes]) -> dict[str, Mark]:
 def backlog_member(field: bytes, sent: Sent) -> bytes:
     """As long as a place in front: the time keeps an item's dispatches apart, the id's end keeps a round's together."""
     return sent.dispatched_at.to_bytes(6) + sent.dispatch_id.encode()[-6:].rjust(6) + field
+
+
+def backfill_cursor(partition: str, end: int) -> str:
+    """Its name. That holds the range's end, so a reader of a shorter range finds a gap."""
+    return f"backfill:{end}:{partition}"
+
+
+def restore_point_of(horizon: int, cursors: Any, seals: Iterable[dict[str, Any]] = ()) -> RestorePoint:
+    """From its parts, as Lua has packed them."""
+    return RestorePoint(horizon, dict(cursors), tuple(msgspec.convert(without_empty(seal), Seal) for seal in seals))
+
+
+def decode_restore_point(packed: bytes) -> RestorePoint:
+    return restore_point_of(**msgpack.unpackb(packed))
+
+
+def without_empty(fields: dict[str, Any]) -> dict[str, Any]:
+    """Lua packs an empty map as a list."""
+    return {name: value for name, value in fields.items() if value != []}

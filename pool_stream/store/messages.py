@@ -26,6 +26,15 @@ class Alteration(Struct, kw_only=True):
     fairness_window: int
 
 
+class Addition(Alteration, kw_only=True):
+    """What a script that adds entries needs for the evictions that follow."""
+
+    bounded: tuple[str, ...]
+    capacity: int
+    limits: dict[str, int]  # of the memories
+    remembered_in: dict[str, str]  # the memory for what each order evicts
+
+
 class Entries(Reply, kw_only=True):
     items: dict[bytes, bytes] = {}  # by field
     marks: dict[bytes, bytes] = {}
@@ -55,7 +64,7 @@ class ReadReply(Entries, kw_only=True):
     cutoff_score: str = ""  # as text, which keeps every digit
 
 
-class Write(Alteration, kw_only=True):
+class Write(Addition, kw_only=True):
     # The conditions
     cursors: dict[str, tuple[int, int]]  # each as it was read, and its new value
     read_stamp: str  # if the shard still has it, nothing has changed
@@ -75,11 +84,6 @@ class Write(Alteration, kw_only=True):
     arrival: int
     latest_until: int
     latest_expiry: int
-    # The evictions that follow
-    bounded: tuple[str, ...]
-    capacity: int
-    limits: dict[str, int]  # of the memories
-    remembered_in: dict[str, str]  # the memory for what each order evicts
 
 
 class WriteReply(Reply, kw_only=True):
@@ -120,6 +124,14 @@ class Survey(Struct):
 class SurveyReply(Reply, kw_only=True):
     cursors: dict[str, int] = {}
     behind: dict[str, int] = {}
+    backfills: dict[str, list[int]] = {}  # the cursor and the end
+    unchecked: int = 0
+    arrival: int = 0
+    set_up_at: int = 0
+    wants_checkpoint: bool = False
+    restore_point: bytes = b""  # only with all cursors
+    pages_loaded: int | None = None  # of an empty shard that is half loaded...
+    pages: int = 0  # ...and of how many
     problems: dict[str, str] = {}
     acknowledged_halt: str = ""
     in_order: bool = False
@@ -182,8 +194,8 @@ class Position(Alteration, kw_only=True):
     """See `domain.recovery.cursors.Positioning`."""
 
     create: bool
+    load_id: str
     add: dict[str, int]
-    rewind: dict[str, int]
     reset: dict[str, int]
     skip: dict[str, int]
     goals: dict[str, int]
@@ -191,6 +203,42 @@ class Position(Alteration, kw_only=True):
     problems: dict[str, str]
     forget_problems: bool
     in_order: bool
+    backfill: dict[str, tuple[int, int]]
+    backfilled: dict[str, tuple[int, int]]
+    unchecked: int | None
+    wants_checkpoint: bool
+
+
+class TakeCheckpoint(Alteration, kw_only=True):
+    step: str
+    id: str
+    pages: int  # that the caller has got
+    budget: int  # entries
+    seal: dict[str, Any] | None = None
+
+
+class LoadCheckpoint(Addition, kw_only=True):
+    step: str
+    id: str  # of this attempt
+    pages: int  # for `clear`, how many will come; then how many have come
+    budget: int
+    # For `discard`
+    set_up_at: int = 0
+    # For `clear`
+    sizes: dict[str, int] = {}  # that the tables will have
+    # For `page`
+    tables: dict[str, list[bytes]] = {}  # by name: field, value, ...
+    largest: dict[str, int] = {}
+    orders: dict[str, list[Any]] = {}  # by name: score, member, ...
+    # For `finish`
+    seal: dict[str, Any] | None = None
+    restore_point: dict[str, Any] | None = None
+
+
+class StepReply(Reply, kw_only=True):
+    done: bool = False
+    head: dict[str, Any] = {}
+    page: bytes = b""
 
 
 class Note(Struct):

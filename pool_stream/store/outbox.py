@@ -10,7 +10,7 @@ from pool_stream.domain.errors import Refusal
 from pool_stream.domain.pool.state import Changes, Drop
 from pool_stream.domain.records.events import Outcome, Recall
 from pool_stream.domain.recovery.restore_points import RestorePoint
-from pool_stream.store.codec import drops_of, to_msgpack
+from pool_stream.store.codec import drops_of, restore_point_of, to_msgpack
 
 _KIND_AT = 2  # an entry is a MessagePack array that begins with a short string
 _decode_dropped = msgspec.msgpack.Decoder(tuple[str, int, str, list[Drop]]).decode
@@ -54,21 +54,17 @@ class Outbox:
             if not with_refusals:
                 return False
             self.refused += [Refused(*refused) for refused in msgpack.unpackb(entry)[1]]
+        elif entry.startswith(b"low_water", _KIND_AT):  # a restore point's name in what is stored
+            self.restore_points[shard] = restore_point_of(*msgpack.unpackb(entry)[2:])
         else:
-            self._take_from_script(shard, entry)
+            self.dropped.append(_dropped_by_script(entry))
         self.digests.setdefault(shard, []).append(hashlib.sha1(entry, usedforsecurity=False).hexdigest())
         return True
 
-    def _take_from_script(self, shard: int, entry: bytes) -> None:
-        kind, *body = msgpack.unpackb(entry, raw=True)  # Lua writes its binary members as strings
-        if kind == b"low_water":  # a restore point's name in what is stored
-            _, horizon, cursors = body
-            named = {partition.decode(): offset for partition, offset in dict(cursors).items()}
-            self.restore_points[shard] = RestorePoint(horizon, named)
-        else:
-            at, rules_version, flat = body
-            drops = drops_of(kind.decode(), members=flat[::2], scores=flat[1::2])
-            self.dropped.append(Dropped(at, rules_version.decode(), drops))
+
+def _dropped_by_script(entry: bytes) -> Dropped:
+    reason, at, rules_version, flat = msgpack.unpackb(entry, raw=True)  # Lua writes its binary members as strings
+    return Dropped(at, rules_version.decode(), drops_of(reason.decode(), members=flat[::2], scores=flat[1::2]))
 
 
 def entries_of(changes: Changes, now: int, rules_version: str) -> list[bytes]:

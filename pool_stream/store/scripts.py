@@ -64,11 +64,14 @@ SCAN = _script("scan", messages.Scan, messages.ScanReply)
 OUTBOX = _script("outbox", messages.ReadOutbox, messages.OutboxReply)
 ACKNOWLEDGE = _script("acknowledge", messages.Acknowledge, messages.Reply)
 POSITION = _script("position", messages.Position, messages.Reply)
+CHECKPOINT = _script("checkpoint", messages.TakeCheckpoint, messages.StepReply)
+LOAD = _script("load", messages.LoadCheckpoint, messages.StepReply)
+LOAD_PAGE = _script("load", messages.LoadCheckpoint, messages.StepReply, allow_oom=False)
 NOTE = _script("note", messages.Note, messages.NoteReply)
 # It is run before MessagePack is known to work, and so takes no request and answers with a plain list.
 TRIAL = _script("trial", Struct, messages.Reply)
 
 ALL: tuple[Script[Any, Any], ...] = (
     *(READ, WRITE, WRITE_RECALLS, PEEK, RANK, SURVEY, SWEEP, SCAN),
-    *(OUTBOX, ACKNOWLEDGE, POSITION, NOTE, TRIAL),
+    *(OUTBOX, ACKNOWLEDGE, POSITION, CHECKPOINT, LOAD, LOAD_PAGE, NOTE, TRIAL),
 )

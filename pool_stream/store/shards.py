@@ -34,6 +34,16 @@ class Shard:
     def call(self, script: Script[Q, R], request: Q) -> Call[R]:
         return Call(self.link, self.slot, script, self.keys, script.pack(request))
 
+    def bounds(self) -> dict[str, Any]:
+        """The fields that `messages.Addition` adds."""
+        rules = self.rules
+        return {
+            "bounded": ranking.EVICTED_FIRST,
+            "capacity": rules.capacity,
+            "limits": {"evicted": rules.remember, "unmatched": rules.unmatched_ids, "groups": rules.unmatched_ids},
+            "remembered_in": ranking.REMEMBERED_IN,
+        }
+
     def read(
         self,
         fields: list[bytes],

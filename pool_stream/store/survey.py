@@ -8,6 +8,10 @@ from typing import NamedTuple, TypeVar
 from pool_stream.domain.pool import ranking
 from pool_stream.domain.pool.state import MEMORIES, Cutoff
 from pool_stream.domain.records.events import Observation
+from pool_stream.domain.recovery import costs
+from pool_stream.domain.recovery.checkpoints import Backfills, joined_backfills, lowest_cursors
+from pool_stream.domain.recovery.costs import RestoreCost
+from pool_stream.domain.recovery.restore_points import RestorePoint
 from pool_stream.store import codec
 from pool_stream.store.messages import SurveyReply
 
@@ -24,10 +28,13 @@ class Crowder(NamedTuple):
 
 @dataclass(slots=True)
 class Survey:
-    empty_shards: int = 0  # not set up: new, or lost
+    empty_shards: list[int] = field(default_factory=list)  # not set up: new, lost, or half loaded
+    half_loaded: dict[int, tuple[int, int]] = field(default_factory=dict)  # by shard: the pages loaded, and of how many
     cursors: dict[str, int] = field(default_factory=dict)  # the least of the shards set up; absent if one lacks it
     furthest: dict[str, int] = field(default_factory=dict)  # the greatest cursor or goal of any shard
     behind: dict[str, int] = field(default_factory=dict)  # offsets left, of the partitions being caught up
+    backfills: Backfills = field(default_factory=dict)
+    unchecked: int = 0  # offsets that a backfill has yet to search for withdrawals
     problems: dict[str, str] = field(default_factory=dict)
     acknowledged_halt: str = ""  # tells a halt that was lifted from one that Redis has lost
     in_order: bool = False  # it is being restored, and its owner is to read the recalls in time order
@@ -48,6 +55,44 @@ class Survey:
     observations: list[Observation] = field(default_factory=list)
     observed: list[str] = field(default_factory=list)
     observing_again: bool = False  # a stream no longer reaches the id given, so it is read from its start
+    arrival: int = 0
+    set_up_at: int = 0
+    wants_checkpoint: bool = False
+    packed_restore_points: list[bytes] = field(default_factory=list)  # only in a survey of all cursors
+    has_no_room: bool = False  # for recalls; only a round's survey knows
+
+    @property
+    def entries(self) -> int:
+        return self.size + self.marks + self.memories.total()
+
+    @property
+    def backfill_left(self) -> int:
+        return sum(max(0, end - cursor) for cursor, end in self.backfills.values())
+
+    @property
+    def restore_points(self) -> list[RestorePoint]:
+        """Each shard's latest. Empty unless all have one."""
+        if self.empty_shards or not all(self.packed_restore_points):
+            return []
+        return [codec.decode_restore_point(packed) for packed in self.packed_restore_points]
+
+    def restore_cost(self) -> RestoreCost | None:
+        """If this copy were lost now."""
+        points = self.restore_points
+        if not points:
+            return None
+        if not all(point.seals for point in points):
+            offsets = costs.input_offsets(lowest_cursors(point.cursors for point in points), self.furthest)
+            return RestoreCost(None, 0, offsets, 0, costs.replay_s(offsets, self.arrival))
+        seals = [point.seals[0] for point in points]
+        offsets = costs.input_offsets(lowest_cursors(seal.cursors for seal in seals), self.furthest)
+        return RestoreCost(
+            checkpoint_at=min(seal.at for seal in seals),
+            entries=costs.entries_of(seals),
+            offsets=offsets,
+            load_s=costs.of_loading(seals),
+            replay_s=costs.replay_s(offsets, self.arrival - max(seal.arrival for seal in seals)),
+        )
 
     @property
     def size(self) -> int:
@@ -91,9 +136,11 @@ def combine(replies: Sequence[SurveyReply], capacities: Sequence[int], now: int)
     """Both lists have an entry for each shard."""
     total = Survey(observed=[reply.observed for reply in replies])
     present = []
-    for reply, capacity in zip(replies, capacities, strict=True):
+    for index, (reply, capacity) in enumerate(zip(replies, capacities, strict=True)):
         if reply.result == "empty":
-            total.empty_shards += 1
+            total.empty_shards.append(index)
+            if reply.pages_loaded is not None:
+                total.half_loaded[index] = reply.pages_loaded, reply.pages
             continue
         present.append(reply)
         _add_orders(total, reply, capacity, now)
@@ -103,6 +150,7 @@ def combine(replies: Sequence[SurveyReply], capacities: Sequence[int], now: int)
         shared = [name for name in present[0].cursors if all(name in reply.cursors for reply in present)]
         total.cursors = {name: min(reply.cursors[name] for reply in present) for name in shared}
         total.swept_at = min(reply.swept_at for reply in present)
+        total.backfills = joined_backfills(reply.backfills for reply in present)
     return total
 
 
@@ -134,6 +182,12 @@ def _add_progress(total: Survey, reply: SurveyReply) -> None:
     for partition, cursor in reply.cursors.items():
         goal = cursor + reply.behind.get(partition, 0)
         total.furthest[partition] = max(goal, total.furthest.get(partition, 0))
+    if reply.backfills:
+        total.unchecked = max(total.unchecked, reply.unchecked)
+    total.arrival = max(total.arrival, reply.arrival)
+    total.set_up_at = max(total.set_up_at, reply.set_up_at)
+    total.wants_checkpoint |= reply.wants_checkpoint
+    total.packed_restore_points.append(reply.restore_point)
 
 
 def _add_figures(total: Survey, reply: SurveyReply) -> None:

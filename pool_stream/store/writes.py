@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
-from pool_stream.domain.pool import eviction, ranking
+from pool_stream.domain.pool import eviction
 from pool_stream.domain.pool.state import FOREVER, Changes, Item, Known, Mark
 from pool_stream.store import codec, outbox
 from pool_stream.store.messages import ReadReply, Write
@@ -38,13 +38,13 @@ def request(
     whole: bool,
 ) -> Write:
     reads, known, changes, _ = decision
-    rules = shard.rules
     orders = _OrderChanges()
     items = _items(decision, orders)
     marks = _marks(decision, orders)
     oldest_recall = min([item.first_recalled_at for item in changes.items.values() if item], default=FOREVER)
     return Write(
         **pool.alteration(now),
+        **shard.bounds(),
         cursors=cursors,
         read_stamp=reads[0].stamp,
         as_read=[read.packed_blobs for read in reads],
@@ -62,11 +62,19 @@ def request(
         arrival=arrival,
         latest_until=changes.latest_until(),
         latest_expiry=changes.latest_expiry(),
-        bounded=ranking.EVICTED_FIRST,
-        capacity=rules.capacity,
-        limits={"evicted": rules.remember, "unmatched": rules.unmatched_ids, "groups": rules.unmatched_ids},
-        remembered_in=ranking.REMEMBERED_IN,
     )
+
+
+def listed(items: list[bytes], marks: list[bytes]) -> dict[str, list[Any]]:
+    """The members that stored entries have in the orders and indexes. Both lists are field, value, ..."""
+    entries: _Entries = defaultdict(list)
+    heads = zip(map(codec.decode_head, items[1::2]), items[::2], strict=True)
+    for head, field in sorted(heads):
+        _list_item(head, head.place + field, entries)
+    for field, mark in zip(marks[::2], marks[1::2], strict=True):
+        if codec.has_open_dispatch(mark):
+            _list_open_dispatches(codec.decode_mark(mark), field, entries)
+    return {name: _with_printed_scores(of_order) for name, of_order in entries.items()}
 
 
 class _OrderChanges:
@@ -140,7 +148,7 @@ def _encode_item(item: Item) -> bytes:
     return codec.encode_item(item, codec.place_of(item))
 
 
-def _list_item(item: Item, member: bytes, entries: _Entries) -> None:
+def _list_item(item: Item | codec.Head, member: bytes, entries: _Entries) -> None:
     entries[item.order] += (item.score, member)
     if item.must_review:
         entries[codec.UNANSWERED] += (item.first_recalled_at, member)

@@ -6,6 +6,7 @@ A session lasts as long as the topics keep their identity. When one is re-create
 import time
 from collections.abc import Collection
 
+from pool_stream.background import in_background
 from pool_stream.clock import Clock
 from pool_stream.domain.partition import JOURNAL, OUTCOMES, RECALLS, Partition
 from pool_stream.kafka.clients import KafkaTrouble
@@ -17,6 +18,7 @@ from pool_stream.worker.dispatch.rounds import Result, Rounds
 from pool_stream.worker.dispatch.sweeper import Sweeper
 from pool_stream.worker.intake.live import Intake
 from pool_stream.worker.recovery.catch_up import CatchUp
+from pool_stream.worker.recovery.checkpointer import Checkpointer
 from pool_stream.worker.schedule import BUSY_WAIT_S, Schedule
 from pool_stream.worker.setup import Setup
 from pool_stream.worker.telemetry.dead_letters import DeadLetterTally
@@ -35,6 +37,8 @@ class Session:
         self._schedule = Schedule()
         self._sweeper = Sweeper(reporter, clock)
         self._catch_up = CatchUp(setup, cluster, reporter, clock)
+        self._checkpointer = Checkpointer(lambda: self.setup, cluster, reporter, clock)
+        self._checkpointing = in_background(self._checkpointer.run)
         self.group = Group(setup.config, worker_id, lambda trouble: reporter.troubles.report("group", trouble))
         # Outcomes have a reader of their own, so that a flood of recalls can't starve the reviewers.
         self._outcomes = Intake(OUTCOMES, setup, cluster, self._catch_up, reporter, clock)
@@ -55,12 +59,16 @@ class Session:
         if self._schedule.round_is_due(self._clock.read(), intake_has_more):
             self._round(dispatch=True)
             self._sweeper.plan(self.setup, self.ownership.pools.values())
+            self._checkpointer.serve([pool_id for pool_id, owned in self.ownership.pools.items() if owned.is_sound])
 
         # 4. Start readers for the copies of pools that have fallen behind.
         self._catch_up.step()
 
         # 5. Expire a few items and marks.
         self._sweeper.step(self.setup)
+
+        if self._checkpointing.done():  # only by a fault of ours, which must stop the worker
+            self._checkpointing.result()
 
     def adopt(self, setup: Setup) -> None:
         has_new_rules = setup.config is not self.setup.config
@@ -88,6 +96,7 @@ class Session:
             intake.finish()
 
     def close(self) -> None:
+        self._checkpointer.close()
         self._catch_up.close()
         self._rounds.close()
         self.group.close()

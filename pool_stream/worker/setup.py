@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pool_stream.config.model import Config
+from pool_stream.domain.partition import RECALLS
 from pool_stream.kafka.partitions import Layout
 from pool_stream.store.shards import Key, StoredPool
 from pool_stream.store.stores import Stores
@@ -49,6 +50,11 @@ class Setup:
         if rules.ignore_before is not None:
             return rules.ignore_before
         return self.known_since[pool_id] - rules.max_age_ms
+
+    def needs_time_order(self, pool_id: str) -> bool:
+        """Whether an item's records may lie in several partitions. An update must not overtake its item's recall."""
+        entries = [source for source in self.config.topics.recalls if source.feeds(pool_id)]
+        return len(self.layout.of_role(RECALLS)) > 1 and (len(entries) > 1 or self.config.pools[pool_id].remember > 0)
 
     @property
     def chore_period_s(self) -> float:

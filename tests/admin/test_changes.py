@@ -93,7 +93,7 @@ def test_prune_and_check_visit_every_node_of_a_cluster(deployment, cli):
 
         assert (leftover["shards"], leftover["reason"]) == (6, "another shard count")
         assert not [key for node in cluster.nodes for key in ask(node, "KEYS", "*/6*")]
-        assert deployment.survey().empty_shards == 0
+        assert not deployment.survey().empty_shards
         ask(cluster.nodes[1], "CONFIG", "SET", "maxmemory", "5mb")
         findings = cli("check", "--json").json["findings"]
         memory = [one for one in findings if one["subject"] == "memory primary"]

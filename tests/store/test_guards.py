@@ -163,13 +163,14 @@ def test_the_journal_is_passed_only_with_a_horizon_that_covers_its_marks(link, n
     assert (mark.cursors[JOURNAL], mark.cursors[OUTCOMES], mark.horizon) == (1, 1, line.until)
 
 
-def test_a_rewind_lowers_the_restore_point(link, name):
+def test_a_backfill_lowers_the_restore_point(link, name):
     pool = RedisPool(link, name, rules())
     pool.admit([recall(number) for number in range(5)])
     assert restore_point(pool, T0 + 60_000).cursors[RECALLS] == 5
-    pool.position(rewind={RECALLS: 2})
+    pool.position(backfill={RECALLS: (2, pool.cursors[RECALLS])})
     assert pool.publish()[-1].restore_points[0].cursors[RECALLS] <= 2
-    assert pool.survey().behind == {RECALLS: 3}
+    assert (pool.survey().behind, pool.survey().backfills) == ({}, {RECALLS: (2, 5)})
+    assert restore_point(pool, T0 + 120_000).cursors[RECALLS] == 2  # what it has yet to read comes from there
 
 
 def test_snapshots_are_thinned_and_the_oldest_stays(link, client, name):

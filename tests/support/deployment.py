@@ -12,11 +12,14 @@ import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 
 from pool_stream.config.loader import load
+from pool_stream.domain.partition import Partition
+from pool_stream.domain.recovery.cursors import Positioning
 from pool_stream.kafka.topics import Cluster
-from pool_stream.store import queries
+from pool_stream.store import queries, upkeep
 from pool_stream.store.jobs import run
 from pool_stream.store.notes import Notes
 from pool_stream.store.stores import Stores
+from pool_stream.worker.recovery.restore_points import find_starts
 from tests.support.waiting import wait_for
 
 # Quick to notice a death; 6 s is the least session that brokers allow by default.
@@ -215,6 +218,30 @@ class Deployment:
             return wanted.items() <= report.items() and report["at"] > since
 
         wait_for(is_there, f"{pool_id} to be {wanted}", 90)
+
+    def checkpoint(self, pool_id="video"):
+        """Has the owner take one. Gives its seals once they are in the journal."""
+        since = now_ms()
+        run(upkeep.position(self.stored(pool_id), Positioning(wants_checkpoint=True), since))
+
+        def new_seals():
+            seals = [of_shard[0] for of_shard in self.seals(pool_id) if of_shard and of_shard[0].at >= since]
+            return len(seals) == self.config.pools[pool_id].shards and seals
+
+        return wait_for(new_seals, f"a checkpoint of {pool_id}", 90)
+
+    def seals(self, pool_id="video"):
+        """Each shard's, as a restore would find them."""
+        shards = {pool_id: self.config.pools[pool_id].shards}
+        start = find_starts(self.cluster, self.cluster.layout(), shards)[pool_id]
+        return start.seals if start else []
+
+    def delete_records(self, ends):
+        """As retention would. `ends` has an offset for each partition's name."""
+        places = [(Partition.named(name), end) for name, end in ends.items()]
+        asked = [TopicPartition(partition.topic, partition.number, end) for partition, end in places]
+        answers = self.cluster.ask_each("delete records", lambda admin, _: admin.delete_records(asked))
+        assert not any(isinstance(answer, KafkaError) for answer in answers.values()), answers
 
     def held_ids(self, pool_id="video"):
         return {item_id for page in queries.held_ids(self.stored(pool_id)) for item_id in page}

@@ -49,7 +49,7 @@ def test_the_groups_offset_does_not_bring_back_an_end_that_was_lost(guard):
     assert guard.reached == {PARTITION: 40, OTHER: 10_000}
 
 
-@pytest.mark.parametrize("forgetful", [Survey(empty_shards=1), Survey(), Survey(acknowledged_halt="an earlier one")])
+@pytest.mark.parametrize("forgetful", [Survey(empty_shards=[0]), Survey(), Survey(acknowledged_halt="an earlier one")])
 def test_a_copy_that_is_flushed_or_rolled_back_stays_halted(guard, forgetful):
     guard.surveyed(COPY, PARTITION, HALTED)
     assert guard.surveyed(COPY, PARTITION, forgetful).problems == HALTED.problems

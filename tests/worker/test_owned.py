@@ -4,6 +4,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 import pool_stream
 from pool_stream.clock import Moment
 from pool_stream.domain.partition import Partition
@@ -105,13 +107,25 @@ def test_a_standby_that_is_behind_the_journal_never_takes_over():
     assert [worker.round(after_s=60, standby=copy_at(9)) for _ in range(3)] == [None] * 3
 
 
-def test_a_restore_is_waited_for_once_and_only_while_it_moves():
-    moving = Worker().take_over(record_at=0)
-    used = [moving.round(primary=copy_at(1, behind={RECALLS: 1000 - second})) for second in range(12)]
-    assert used == [None] * 10 + [PRIMARY] * 2
-    stuck = Worker().take_over(record_at=0)
-    assert [stuck.round(primary=copy_at(1, behind={RECALLS: 5})) for _ in range(4)] == [None] * 3 + [PRIMARY]
-    assert stuck.round(primary=copy_at(1, behind={RECALLS: 4})) == PRIMARY
+def test_a_restore_that_moves_is_waited_for_longer_than_one_from_a_checkpoint_takes():
+    def waited_s(**fields):
+        worker = Worker().take_over(record_at=0)
+        worker.round(after_s=500, primary=copy_at(1, empty_shards=[0]))  # loading takes none of the patience
+        rounds = (worker.round(primary=copy_at(1, behind={RECALLS: 9000 - at}, **fields)) for at in range(9000))
+        return next(second for second, store in enumerate(rounds) if store)
+
+    assert waited_s() == 64
+    assert waited_s(marks=100_000_000) > 1000
+
+
+@pytest.mark.parametrize(("has_no_room", "patience_s"), [(False, 15), (True, 3)])
+def test_a_restore_that_stands_still_is_waited_for_once_and_a_new_loss_again(has_no_room, patience_s):
+    worker = Worker().take_over(record_at=0)
+    stuck = copy_at(1, behind={RECALLS: 5}, has_no_room=has_no_room)
+    assert [worker.round(primary=stuck) for _ in range(patience_s + 1)] == [None] * patience_s + [PRIMARY]
+    assert worker.round(primary=copy_at(1, behind={RECALLS: 4})) == PRIMARY
+    worker.round(primary=copy_at(1, empty_shards=[0]))
+    assert worker.round(primary=copy_at(1, behind={RECALLS: 3})) is None
 
 
 def test_no_review_times_out_while_its_outcome_may_be_unread():
@@ -125,7 +139,7 @@ def test_no_review_times_out_while_its_outcome_may_be_unread():
 def test_a_halted_or_emptied_copy_is_not_used():
     worker = Worker().take_over(record_at=0)
     assert (worker.round(primary=copy_at(1, problems={"journal": "lost"})), worker.pool.state) == (None, State.HALTED)
-    assert worker.round(after_s=60, primary=copy_at(1, empty_shards=1)) is None
+    assert worker.round(after_s=60, primary=copy_at(1, empty_shards=[0])) is None
 
 
 def test_outcomes_that_a_restore_reads_again_reach_the_planner_once(monkeypatch):

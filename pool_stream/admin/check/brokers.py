@@ -14,7 +14,7 @@ from pool_stream.kafka import clients, fitness, history, journal
 from pool_stream.kafka.clients import Forbidden, KafkaTrouble
 from pool_stream.kafka.partitions import Topic
 from pool_stream.kafka.replication import Replication
-from pool_stream.kafka.topic_names import all_topic_names, needed_retention_ms
+from pool_stream.kafka.topic_names import all_topic_names, needed_retention_ms, needed_topic_names
 from pool_stream.kafka.topics import Cluster
 from pool_stream.kafka.transactions import Transactor
 
@@ -58,7 +58,7 @@ def _transactions(config: Config) -> Finding:
 
 
 def _missing(config: Config, topics: Mapping[str, Topic]) -> Iterator[Finding]:
-    if missing := [name for name in all_topic_names(config) if name not in topics]:
+    if missing := [name for name in needed_topic_names(config) if name not in topics]:
         message = f"These don't exist, or this Kafka user may not see them: {listed(missing, 20)}."
         if config.topics.create:
             yield Finding("warning", "topics", f"{message} `pool-stream run` creates them.")

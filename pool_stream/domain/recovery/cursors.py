@@ -11,16 +11,23 @@ a person may accept it. (*) Unless the marks that it made would have been purged
 
 A lost end is the worst: Kafka uses those offsets again, and a cursor that stayed past
 them would take the new records for ones already applied.
+
+A cursor that starts far back in a recall partition would keep new recalls waiting. So it starts
+at the end, and what it passes over becomes a *backfill*: a range with a cursor of its own.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import Protocol
 
 from pool_stream.domain.partition import RECALLS, Partition
 from pool_stream.domain.pool.state import HALT
+from pool_stream.domain.recovery.checkpoints import Backfills, Checkpoint
 from pool_stream.domain.recovery.start import Start
 from pool_stream.domain.rules import PoolRules
+
+BACKFILL_FROM_OFFSETS = 100_000  # fewer take a second or two, and are read before anything is sent
 
 
 @dataclass(slots=True)
@@ -28,8 +35,8 @@ class Positioning:
     """Moves of a copy's cursors, other than by applying records. Keys are partitions' names."""
 
     create: bool = False  # set up the shards that are empty, and leave the others alone
+    load_id: str = ""  # with `create`: they have been loaded from a checkpoint
     add: dict[str, int] = field(default_factory=dict)  # where there is no cursor
-    rewind: dict[str, int] = field(default_factory=dict)  # and catch up to where it was
     reset: dict[str, int] = field(default_factory=dict)  # back, and forget where it was
     skip: dict[str, int] = field(default_factory=dict)  # forward
     goals: dict[str, int] = field(default_factory=dict)  # the copy is behind until there
@@ -38,6 +45,10 @@ class Positioning:
     problems: dict[str, str] = field(default_factory=dict)  # shown until acknowledged
     forget_problems: bool = False
     in_order: bool = False  # until it reaches its goals, only the owner reads recalls into it, in time order
+    backfill: Backfills = field(default_factory=dict)  # ranges to read beside live intake
+    backfilled: Backfills = field(default_factory=dict)  # those that have been read, each up to this offset
+    unchecked: int | None = None  # offsets that a backfill has yet to search for withdrawals
+    wants_checkpoint: bool = False
 
 
 class Logs(Protocol):
@@ -73,19 +84,48 @@ class Positioner:
         """For an empty copy. Without a start, it reads all that the journal has."""
         cursors = dict(start.cursors) if start else {}
         cursors.setdefault(self.journal.name, self.logs.earliest(self.journal))
-        planned = self.mend(cursors, furthest=cursors)
-        planned.create = True
+        planned = self._check(cursors, furthest=cursors)
         for partition in (*self.inputs, self.journal):
             if partition.name in cursors:
                 planned.add[partition.name] = cursors[partition.name]
-        planned.goals = {partition.name: self.logs.readable(partition) for partition in self.inputs}
         planned.shard_horizons = start.horizons if start else []
-        if start and start.halt:
-            planned.problems[HALT] = start.halt
-        return planned
+        return self._creating(planned, start)
+
+    def go_on_from(self, checkpoint: Checkpoint, load_id: str, start: Start) -> Positioning:
+        """For shards that have just been loaded."""
+        planned = self._check(start.cursors | checkpoint.cursors, start.cursors | checkpoint.furthest)
+        planned.load_id = load_id
+        return self._creating(planned, start)
 
     def mend(self, cursors: Mapping[str, int], furthest: Mapping[str, int]) -> Positioning:
         """`cursors` are those of the shard that has read least, `furthest` of the one that has read most."""
+        planned = self._check(cursors, furthest)
+        self._backfill_if_far(planned)
+        return planned
+
+    def has_lost_records(self, cursors: Mapping[str, int]) -> bool:
+        """Whether retention has removed input that these cursors had not read."""
+        return any(cursors.get(partition.name, inf) < self.logs.earliest(partition) for partition in self.inputs)
+
+    def _creating(self, planned: Positioning, start: Start | None) -> Positioning:
+        planned.create = True
+        planned.goals = {partition.name: self.logs.readable(partition) for partition in self.inputs}
+        if start and start.halt:
+            planned.problems[HALT] = start.halt
+        self._backfill_if_far(planned)
+        return planned
+
+    def _backfill_if_far(self, planned: Positioning) -> None:
+        ranges = {}
+        for partition in self.inputs:
+            name = partition.name
+            if partition.role == RECALLS and name in planned.add and name not in planned.reset:
+                ranges[name] = planned.skip.get(name, planned.add[name]), self.logs.readable(partition)
+        if sum(end - first for first, end in ranges.values()) >= BACKFILL_FROM_OFFSETS:
+            planned.backfill = ranges
+            planned.skip |= {name: end for name, (_, end) in ranges.items()}
+
+    def _check(self, cursors: Mapping[str, int], furthest: Mapping[str, int]) -> Positioning:
         planned = Positioning()
         known = [Partition.named(name) for name in cursors]
         for partition in self.inputs:
@@ -129,14 +169,9 @@ class Positioner:
         )
 
     def _skip_removed(self, partition: Partition, cursor: int, planned: Positioning) -> None:
-        pool_id = self.rules.pool_id
         earliest = self.logs.earliest(partition)
         planned.skip[partition.name] = earliest
-        planned.problems[f"topic {partition.topic}"] = (
-            f"Retention removed offsets {cursor} to {earliest - 1} of {partition} before pool {pool_id} had them. "
-            "It goes on after them. Have the producer send them again, raise retention.ms, "
-            f"then {_acknowledge(pool_id)}."
-        )
+        planned.problems[f"topic {partition.topic}"] = removed_message(self.rules.pool_id, partition, cursor, earliest)
 
     def _journal_loss(
         self, cursors: Mapping[str, int], furthest: Mapping[str, int], planned: Positioning
@@ -163,6 +198,13 @@ def halt_message(pool_id: str, loss: str) -> str:
     return (
         f"Pool {pool_id} has stopped: {loss}, so it may not know of every dispatch. To go on, and accept that "
         f"items dispatched within the last dedup_ttl may be sent again, {_acknowledge(pool_id)}."
+    )
+
+
+def removed_message(pool_id: str, partition: Partition, first: int, end: int) -> str:
+    return (
+        f"Retention removed offsets {first} to {end - 1} of {partition} before pool {pool_id} had them. "
+        f"It goes on after them. Have the producer send them again, raise retention.ms, then {_acknowledge(pool_id)}."
     )
 
 

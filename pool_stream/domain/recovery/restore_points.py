@@ -11,7 +11,7 @@ one snapshot for each role of topic:
   that could still be held. The horizon then stands in for those marks.
 
 This is the specification. `store/lua/sweep.lua` does the same inside Redis, where the choice
-can't be overtaken by a rewind, and `tests/store/test_same_as_memory.py` holds it to this.
+can't be overtaken by a replay, and `tests/store/test_same_as_memory.py` holds it to this.
 """
 
 from collections.abc import Collection, Sequence
@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from pool_stream.domain.partition import JOURNAL, OUTCOMES, RECALLS, Partition
 from pool_stream.domain.pool.state import FOREVER, Item, Mark
+from pool_stream.domain.recovery.checkpoints import Seal
 
 
 class Snapshot(NamedTuple):
@@ -33,6 +34,7 @@ class RestorePoint(NamedTuple):
 
     horizon: int
     cursors: dict[str, int]
+    seals: Sequence[Seal] = ()  # of the checkpoints that spare it most of that reading, the newest first
 
 
 def pick(

@@ -10,11 +10,12 @@ horizon, since the dispatches that the journal cursor passes over may have answe
   goes further back in the journal, until every shard has a point with the earliest one.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from pool_stream.domain.partition import JOURNAL, Partition
+from pool_stream.domain.recovery.checkpoints import Seal, lowest_cursors
 
 
 class ShardPoint(Protocol):
@@ -28,6 +29,8 @@ class ShardPoint(Protocol):
     def horizon(self) -> int: ...
     @property
     def cursors(self) -> Mapping[str, int]: ...
+    @property
+    def seals(self) -> Sequence[Seal]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +39,7 @@ class Start:
     horizons: list[int]  # one for each shard
     is_new: bool = False  # the journal has never heard of the pool
     halt: str = ""  # one that has not been acknowledged
+    seals: Sequence[Sequence[Seal]] = field(default=(), compare=False)  # of each shard that the pool had then
 
 
 class Search:
@@ -74,7 +78,7 @@ class Search:
         horizons = [self._for_journal[shard].horizon for shard in sorted(self._for_journal)]
         if self._is_resharding:
             horizons = [max(horizons)] * self._shards
-        return Start(cursors, horizons)
+        return Start(cursors, horizons, seals=[self._latest[shard].seals for shard in sorted(self._latest)])
 
     @property
     def _is_resharding(self) -> bool:
@@ -87,7 +91,4 @@ class Search:
 
 
 def _lowest_cursors(points: Iterable[ShardPoint]) -> dict[str, int]:
-    """A shard without a cursor for a partition has read none of it."""
-    of_shards = [point.cursors for point in points]
-    names = {name for cursors in of_shards for name in cursors}
-    return {name: min(cursors.get(name, 0) for cursors in of_shards) for name in names}
+    return lowest_cursors(point.cursors for point in points)

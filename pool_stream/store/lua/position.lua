@@ -5,20 +5,33 @@
 -- @include shard
 -- @include snapshots
 
-local function new_table(name)
-  return { name = name, size = 0, largest = 1, buckets = 1, round = 1 }
+local function lower(cursors, lowered)
+  for partition, offset in pairs(lowered) do
+    cursors[partition] = math.min(offset, cursors[partition] or offset)
+  end
+  return cursors
 end
 
 if request.create then
+  local loading = half_loaded and half_loaded.loading or {}
   if state then
     return reply('ok')
+  elseif request.load_id ~= '' then
+    if loading.id ~= request.load_id or not loading.is_complete then
+      return reply('empty')
+    end
+    state = half_loaded
+    state.loading = nil
+  elseif half_loaded and not loading.is_given_up then -- it has entries that a new state would not know of
+    return reply('empty')
+  else
+    state = new_state()
+    state.latest_until = request.horizon
+    state.problems = half_loaded and half_loaded.problems or {}
+    save_snapshots({})
+    take_snapshot()
+    redis.call('SET', prefix .. 'restore_point', cmsgpack.pack({ horizon = 0, cursors = {}, seals = {} }))
   end
-  state = {
-    swept_at = request.now,
-    arrival = 0, horizon = 0, latest_until = request.horizon, latest_expiry = 0,
-    items = new_table('items'), marks = new_table('marks'), orders = {}, counts = {}, goals = {}, problems = {},
-  }
-  take_snapshot()
 elseif not state then
   return reply('empty')
 end
@@ -26,13 +39,6 @@ end
 local lowered = {}
 for partition, offset in pairs(request.add) do
   lowered[partition] = not cursor_of(partition) and offset or nil
-end
-for partition, offset in pairs(request.rewind) do
-  local cursor = cursor_of(partition)
-  if cursor and offset < cursor then
-    lowered[partition] = offset
-    state.goals[partition] = math.max(cursor, state.goals[partition] or 0)
-  end
 end
 for partition, offset in pairs(request.reset) do
   local cursor = lowered[partition] or cursor_of(partition)
@@ -52,21 +58,40 @@ for partition, offset in pairs(request.goals) do
     state.goals[partition] = math.max(offset, state.goals[partition] or 0)
   end
 end
-
 state.in_order = (request.in_order or state.in_order) and is_behind_on_recalls() or nil
 
-if next(lowered) then -- a restore must read whatever is read now
+-- A restore must read whatever is read now, from a checkpoint too.
+local seals
+if next(lowered) then
+  seals = latest_seals()
+  for _, seal in ipairs(seals) do
+    lower(seal.cursors, lowered)
+  end
+  state.walk = nil
+  state.awaits_seal_until = nil
+end
+for partition, range in pairs(request.backfill) do
+  add_backfill(partition, range[1], range[2])
+  lowered[partition] = math.min(range[1], lowered[partition] or range[1])
+end
+if next(lowered) then
   local snapshots = load_snapshots()
   for _, snapshot in ipairs(snapshots) do
-    local cursors = cmsgpack.unpack(snapshot.cursors)
-    for partition, offset in pairs(lowered) do
-      cursors[partition] = math.min(offset, cursors[partition] or offset)
-    end
-    snapshot.cursors = cmsgpack.pack(cursors)
+    snapshot.cursors = cmsgpack.pack(lower(cmsgpack.unpack(snapshot.cursors), lowered))
   end
   save_snapshots(snapshots)
-  state.low_water = nil
-  publish_restore_point(snapshots, { recalls = 1, outcomes = 1, journal = 1 })
+  publish_earliest_restore_point(seals or latest_seals())
+end
+
+for partition, range in pairs(all_backfills()) do
+  local done = request.backfilled[partition]
+  if done and range[1] >= done[1] and range[2] == done[2] then
+    end_backfill(partition)
+  end
+end
+state.unchecked = request.unchecked or state.unchecked
+if request.wants_checkpoint then
+  state.checkpoint_requests = (state.checkpoint_requests or 0) + 1
 end
 
 state.horizon = math.max(state.horizon, request.horizon)

@@ -8,7 +8,8 @@ local MAX_OVERDUE = 500
 local MAX_OBSERVATION_ENTRIES = 200
 
 if not state then
-  return reply('empty')
+  local loading = half_loaded and half_loaded.loading
+  return reply('empty', { pages_loaded = loading and (loading.pages or 0), pages = loading and loading.of_pages })
 end
 
 local cursors = request.partitions and {} or all_cursors()
@@ -55,6 +56,11 @@ local last_cutoff = state.cutoff or {}
 return reply('ok', {
   cursors = cursors,
   behind = behind,
+  backfills = all_backfills(),
+  unchecked = state.unchecked,
+  arrival = state.arrival,
+  set_up_at = state.set_up_at,
+  wants_checkpoint = state.checkpoint_requests ~= nil,
   problems = state.problems,
   acknowledged_halt = state.acknowledged_halt,
   in_order = state.in_order,
@@ -74,4 +80,8 @@ return reply('ok', {
   sweeping = state.sweep ~= nil,
   observed = observed,
   observing_again = observing_again,
-}, { overdue = overdue, observations = observations })
+}, {
+  overdue = overdue,
+  observations = observations,
+  restore_point = not request.partitions and redis.call('GET', prefix .. 'restore_point') or nil,
+})

@@ -118,13 +118,14 @@ local function finish()
 end
 
 local VISITS = { items = visit_items, marks = visit_marks }
-local NEXT_TABLE = {
-  items = 'evicted', evicted = 'evicted_crowded', evicted_crowded = 'unmatched', unmatched = 'marks', marks = 'groups',
-}
+local NEXT_TABLE = {}
+for i, name in ipairs(TABLES) do
+  NEXT_TABLE[name] = TABLES[i + 1]
+end
 
 local budget, done = redis.call('LLEN', prefix .. 'outbox') < MAX_OUTBOX_ENTRIES and request.budget or 0, false
 while budget > 0 and not done do
-  local map = state[sweep.table] or (state.memories or {})[sweep.table]
+  local map = table_named(sweep.table)
   local over = not map
   if map then
     local visit = VISITS[sweep.table] or visit_memory

@@ -5,13 +5,12 @@
 -- @include order
 -- @include table
 -- @include memory
+-- @include bounds
 -- @include crowders
 
 local MAX_OUTBOX_ENTRIES = 2000
 local MIN_OBSERVATION_ENTRIES, MAX_OBSERVATION_ENTRIES = 100, 1000
 local OBSERVATION_BYTES = 2 * 1024 * 1024
-local MAX_REMEMBERED_BYTES = 2 * MAX_BYTES -- of the items that one call evicts from one order
-local SPARE_WORK = 500 -- entries to evict or move beyond what this call's own writes need
 
 local function changed_fields(changes)
   local fields = {}
@@ -89,48 +88,6 @@ local function change_memory(name, change)
   memory_add(name, entries)
 end
 
--- `fields` has the worst first. Small newcomers can evict very large items, and then only the best are copied.
-local function remember_evicted(name, fields)
-  local first, items = 1, table_get(state.items, fields, MAX_REMEMBERED_BYTES)
-  while not items do
-    first = math.ceil((first + #fields) / 2)
-    items = table_get(state.items, { unpack(fields, first) }, MAX_REMEMBERED_BYTES)
-  end
-  local entries = {}
-  for i = first, #fields do
-    entries[#entries + 1] = fields[i]
-    entries[#entries + 1] = items[fields[i]]
-  end
-  memory_delete(name, fields)
-  memory_add(name, entries)
-  count('evicted_forgotten', first - 1)
-end
-
-local function evict_from(order, wanted)
-  local popped, fields = order_pop_lowest(order, wanted), {}
-  for i = 1, wanted do
-    fields[i] = field_of(popped[2 * i - 1])
-  end
-  if request.limits.evicted > 0 then
-    remember_evicted(request.remembered_in[order.name], fields)
-  end
-  table_delete(state.items, fields)
-  count('evicted', wanted)
-  to_outbox(cmsgpack.pack({ 'evicted', request.now, request.rules_version, popped }))
-end
-
-local function evict(most)
-  local excess, evicted = math.min(total_size(request.bounded) - request.capacity, most), 0
-  for _, name in ipairs(request.bounded) do
-    local wanted = math.min(excess - evicted, order_named(name).size)
-    if wanted > 0 then
-      evict_from(order_named(name), wanted)
-      evicted = evicted + wanted
-    end
-  end
-  return evicted
-end
-
 -- A failing script is not rolled back, so every check comes before the first write.
 if not state or not is_as_read() then
   return reply('conflict')
@@ -156,29 +113,18 @@ end
 for _, entry in ipairs(request.outbox) do
   to_outbox(entry)
 end
-local evicted = evict(#request.items.set / 2 + SPARE_WORK)
-if evicted > 0 or request.counts.evicted then -- the second are newcomers that were never sent here
-  local order, score = lowest_of(request.bounded)
-  state.cutoff = { at = request.now, order = order, score = score }
-end
 
-local added, forgotten = {}, {}
+local added = { items = #request.items.set / 2, marks = #request.marks.set / 2 }
 for name, change in pairs(request.orders) do
   added[name] = #change.add / 2
 end
-for name, memory in pairs(state.memories or {}) do
-  added[name] = (request.memories[name] and #request.memories[name].set / 2 or 0) + evicted
-  local kind = name:match('^%a+') -- both memories of evicted items count as one
-  local trimmed = memory_trim(name, request.limits[kind], added[name] + SPARE_WORK)
-  forgotten[kind] = (forgotten[kind] or 0) + trimmed
-  count(kind .. '_forgotten', trimmed)
-  table_balance(memory, request.segment_size, 3 * added[name] + SPARE_WORK)
+for name, change in pairs(request.memories) do
+  added[name] = #change.set / 2
 end
-for name, order in pairs(state.orders) do
-  order_balance(order, request.segment_size, 2 * (added[name] or 0) + SPARE_WORK)
-end
-for _, name in ipairs({ 'items', 'marks' }) do
-  table_balance(state[name], request.segment_size, 3 * #request[name].set / 2 + SPARE_WORK)
+local evicted, forgotten = keep_within_bounds(added)
+if evicted > 0 or request.counts.evicted then -- the second are newcomers that were never sent here
+  local order, score = lowest_of(request.bounded)
+  state.cutoff = { at = request.now, order = order, score = score }
 end
 
 if request.observations then

@@ -20,7 +20,10 @@ should. Each survey decides the state anew, from the active copy:
     no answer                  UNAVAILABLE
     its journal lost records   HALTED, until a person acknowledges
     whole                      RUNNING
-    anything else              RESTORING; once current, it dispatches after a short wait
+    anything else              RESTORING
+
+What a restoring copy has yet to read may withdraw its items. So it dispatches only once the
+restore has had far longer than one from a checkpoint takes, or has stood still.
 
 With a standby, the other copy becomes the active one once it has been fitter for a while.
 """
@@ -33,6 +36,7 @@ from pool_stream.domain.pacing.planner import Planner
 from pool_stream.domain.partition import OUTCOMES, Partition
 from pool_stream.domain.pool.state import HALT
 from pool_stream.domain.records.events import Observation
+from pool_stream.domain.recovery import costs
 from pool_stream.domain.rules import PoolRules
 from pool_stream.store.notes import Memory
 from pool_stream.store.survey import Survey
@@ -44,8 +48,9 @@ COMMON_GROUP = 0  # the transaction that all pools share while Kafka refuses non
 
 FAIL_OVER_S = 1.0  # the primary gets this long to catch up before the standby takes over
 FAIL_BACK_S = 10.0  # and must then be whole for this long
-RESTORE_WAIT_S = 10.0  # idle reviewers cost more than an imperfect order
-STANDSTILL_S = 3.0  # a restore that does not move is not waited for
+RESTORE_WAIT_S = 60.0  # and more for a large pool; after that, idle reviewers cost more than a withdrawn item
+STANDSTILL_S = 15.0  # long enough for a dead worker's partitions to move
+NO_ROOM_STANDSTILL_S = 3.0  # only dispatches make room
 MAX_BACKOFF_S = 30.0
 
 
@@ -108,6 +113,12 @@ class Owned:
         if self.state is State.RUNNING and self.rules.paused:
             return State.PAUSED
         return self.state
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the primary is worth a checkpoint."""
+        survey = self.surveys.get(PRIMARY)
+        return survey is not None and not survey.empty_shards and HALT not in survey.problems
 
     def journal_lag(self, store: str) -> int:
         return max(0, self.journal_end - self._applied.get(store, 0))
@@ -243,8 +254,8 @@ class Owned:
             self._may_dispatch = True
         else:
             self.state = State.RESTORING
-            left = sum(survey.behind.values())
-            self._may_dispatch = self._restore.is_over(left, self.is_current(self.active), now.steady_s)
+            has_room = not survey.has_no_room and survey.must_review < self.rules.must_review_capacity
+            self._may_dispatch = self._restore.is_over(survey, self.is_current(self.active), has_room, now.steady_s)
 
     def _observe(self, now: Moment) -> None:
         self._outcomes.places |= {store: survey.observed for store, survey in self.surveys.items()}
@@ -264,13 +275,18 @@ class _RestoreWait:
         self._left: int | None = None
         self._has_waited = False
 
-    def is_over(self, left: int, is_current: bool, steady_s: float) -> bool:
+    def is_over(self, survey: Survey, is_current: bool, has_room: bool, steady_s: float) -> bool:
+        left = sum(survey.behind.values())
         if left != self._left or not is_current:
             self._standing_still.reset()
         self._left = left
-        restoring_s = self._restoring.held_s(True, steady_s)
+        if survey.empty_shards:  # a new loss, and so a new restore
+            self._has_waited = False
+        restoring_s = self._restoring.held_s(not survey.empty_shards, steady_s)
         still_s = self._standing_still.held_s(True, steady_s)
-        if is_current and (restoring_s >= RESTORE_WAIT_S or still_s >= STANDSTILL_S):
+        patience_s = RESTORE_WAIT_S + 2 * costs.longest_replay_s(survey.entries, survey.marks)
+        has_stalled = still_s >= (STANDSTILL_S if has_room else NO_ROOM_STANDSTILL_S)
+        if is_current and (restoring_s >= patience_s or has_stalled):
             self._has_waited = True
         return is_current and self._has_waited
 

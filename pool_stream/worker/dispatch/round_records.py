@@ -65,11 +65,10 @@ class RoundRecords:
     def add_restore_points(self, points: Mapping[int, RestorePoint], halt: str) -> None:
         rules = self._rules
         for shard, point in points.items():
-            self.entries.append(
-                journal.RestorePoint(
-                    rules.pool_id, shard, rules.shards, point.horizon, point.cursors, halt, **self._head
-                )
+            entry = journal.RestorePoint(
+                rules.pool_id, shard, rules.shards, point.horizon, point.cursors, halt, list(point.seals), **self._head
             )
+            self.entries.append(entry)
 
     def outgoing(self, partition: Partition) -> list[Outgoing]:
         key = self._rules.pool_id.encode()

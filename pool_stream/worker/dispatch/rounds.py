@@ -159,6 +159,12 @@ class Rounds:
             owned.surveyed({copy.link.role: self._vet(setup, owned, copy, answers[copy]) for copy in answering}, now)
             if owned.active != active:
                 log.warning("dispatching from another store", pool=owned.pool_id, store=owned.active)
+        with_backfill = [
+            copy
+            for copy, survey in answers.items()
+            if survey.backfills and self.ownership.pools[copy.rules.pool_id].is_current(copy.link.role)
+        ]
+        self._catch_up.backfill(with_backfill, self.ownership.pools)
 
     def _vet(self, setup: Setup, owned: Owned, copy: StoredPool, survey: Survey) -> Survey:
         """Acts on what a survey shows to be wrong, and gives it as the state machine should see it."""
@@ -168,7 +174,7 @@ class Rounds:
         self._reporter.problems(owned.pool_id, survey.problems)
         if survey.behind:  # perhaps on a topic that is gone, which nobody will ever read
             behind = {name: left for name, left in survey.behind.items() if name in setup.layout.names}
-            return replace(survey, behind=behind)
+            return replace(survey, behind=behind, has_no_room=copy.link.is_full())
         return survey
 
     def _pick(self, setup: Setup, now: Moment, dispatch: bool) -> list[Pick]:

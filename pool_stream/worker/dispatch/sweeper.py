@@ -21,7 +21,7 @@ _REST = 3  # times as long as a step took
 
 def spacing_ms(max_age_ms: int, survey: Survey) -> float:
     """From the end of one sweep to the start of the next."""
-    wanted = max(max_age_ms / 1000, (survey.size + survey.marks + survey.memories.total()) * _SPACING_MS_PER_ENTRY)
+    wanted = max(max_age_ms / 1000, survey.entries * _SPACING_MS_PER_ENTRY)
     return min(wanted, max_age_ms / 4, _MAX_SPACING_MS)
 
 
@@ -79,7 +79,7 @@ class Sweeper:
 
 def _needs_sweep(copy: StoredPool, survey: Survey, now: int) -> bool:
     # Unread recalls may need marks that look old. But in a full Redis only a sweep makes room for them.
-    if survey.behind and not copy.link.is_full():
+    if (survey.behind or survey.backfills) and not copy.link.is_full():
         return False
     # A time in the future was set by a clock that is ahead, and must not put sweeps off.
     return survey.sweeping or abs(now - survey.swept_at) >= spacing_ms(copy.rules.max_age_ms, survey)

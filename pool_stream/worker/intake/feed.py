@@ -48,8 +48,12 @@ class Feed:
         reporter: Reporter,
         on_refusal: OnRefusal | None = None,
         max_read_bytes: float = inf,
+        apply: _Apply | None = None,
     ) -> None:
-        """Without `on_refusal`, unusable records are passed over: live intake writes their dead letters."""
+        """Without `on_refusal`, unusable records are passed over: live intake writes their dead letters.
+
+        `apply` takes the place of the role's usual change.
+        """
         self._setup = setup
         self._reader = reader
         self._reporter = reporter
@@ -60,7 +64,8 @@ class Feed:
             OUTCOMES: (self._records, changes.record),
             JOURNAL: (self._settlements, changes.settle),
         }
-        self._decode, self._apply = by_role[role]
+        self._decode, usual = by_role[role]
+        self._apply = apply or usual
         self._decoders = input_decoders(setup.config, waits=False)
         self._holds = Holds(reader, reporter.troubles, is_live=is_live)
         self.tallies = {topic: decoder.tally for topic, decoder in self._decoders.items()}
@@ -133,6 +138,12 @@ class Feed:
                     jobs[copy] = self._apply(copy, offered, now)
         self._gathered = {}
         return jobs
+
+    def take(self) -> list[Any]:
+        """What was gathered, for a caller that only looks."""
+        gathered = self._gathered
+        self._gathered = {}
+        return [record for of_pool in gathered.values() for records in of_pool.values() for record in records]
 
     def _sort(self, partition: Partition, messages: list[Message]) -> int:
         """Gives the most records that one shard of one of these pools can now expect."""

@@ -14,7 +14,7 @@ class Wanted:
         self._truncated: dict[Key, set[Partition]] = {}
         self._led: frozenset[Key] = frozenset()
         self._claimed: set[Key] = set()
-        self._far: set[Key] = set()
+        self._distances: dict[Key, int] = {}  # see `reading.distance_of`
         self._retry_at_s: dict[Key, float] = {}
 
     def __bool__(self) -> bool:
@@ -27,7 +27,7 @@ class Wanted:
                 self._truncated.setdefault(key, set()).add(partition)
 
     def lead(self, keys: Collection[Key]) -> None:
-        """The copies that are restored in time order, if at all, and whose pools this worker owns."""
+        """The copies of this worker's pools that only their owner can restore: from a checkpoint, or in time order."""
         self._led = frozenset(keys)
 
     def leads(self, key: Key) -> bool:
@@ -57,28 +57,28 @@ class Wanted:
             for key in list(self._offsets):
                 self._reached(key, dict.fromkeys(partitions, float("inf")))
 
-    def unclaimed(self, pool_ids: Collection[str], steady_s: float) -> dict[tuple[str, bool], set[Key]]:
-        """The copies that need a reader, by store and by whether they are far behind."""
-        groups: dict[tuple[str, bool], set[Key]] = {}
+    def unclaimed(self, pool_ids: Collection[str], steady_s: float) -> dict[tuple[str, int], set[Key]]:
+        """The copies that need a reader, by store and by how far they are behind."""
+        groups: dict[tuple[str, int], set[Key]] = {}
         with self._lock:
             for key in (self._offsets.keys() | self._led) - self._claimed:
                 store, pool_id = key
                 if pool_id not in pool_ids:
                     self._offsets.pop(key, None)
                 elif steady_s >= self._retry_at_s.get(key, 0):
-                    groups.setdefault((store, key in self._far), set()).add(key)
+                    groups.setdefault((store, self._distances.get(key, 0)), set()).add(key)
         return groups
 
     def claim(self, keys: Collection[Key]) -> None:
         with self._lock:
             self._claimed.update(keys)
 
-    def release(self, key: Key, retry_at_s: float, *, is_far: bool = False) -> None:
+    def release(self, key: Key, retry_at_s: float, *, distance: int = 0) -> None:
         with self._lock:
             self._claimed.discard(key)
             self._retry_at_s[key] = retry_at_s
-            if is_far:
-                self._far.add(key)
+            if distance:
+                self._distances[key] = distance
 
     def _reached(self, key: Key, cursors: Mapping[Partition, float]) -> None:
         truncated = self._truncated.get(key, ())
@@ -86,4 +86,4 @@ class Wanted:
         if left := {one: at for one, at in wanted if cursors.get(one, -1) < at or one in truncated}:
             self._offsets[key] = left
         else:
-            self._far.discard(key)
+            self._distances.pop(key, None)

@@ -43,7 +43,7 @@ class Heartbeat:
             rules_version=rules_version,
             pools=pools,
             troubles=self._reporter.troubles.summary(),
-            warnings=self._reporter.inputs.summary(),
+            warnings=self._reporter.inputs.summary() | self._reporter.warnings,
             skipped=dict(self._reporter.inputs.skipped),
         )
         dead = self._long_dead(now) if self._tidy.is_due(now.steady_s) else {}

@@ -26,6 +26,7 @@ class Reporter:
     troubles: Troubles = field(default_factory=Troubles)
     meter: Meter = field(default_factory=Meter)
     inputs: Inputs = field(default_factory=Inputs)
+    warnings: dict[str, str] = field(default_factory=dict)  # by subject; they hold nothing up
 
     def answered(self, results: Mapping[Place, T | StoreTrouble]) -> dict[Place, T]:
         """The results of the jobs that worked. The others' troubles are reported."""

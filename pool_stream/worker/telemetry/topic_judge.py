@@ -11,7 +11,7 @@ from pool_stream.kafka import fitness
 from pool_stream.kafka.clients import KafkaTrouble
 from pool_stream.kafka.fitness import Aspect, Flaw, Verdict
 from pool_stream.kafka.partitions import Topic
-from pool_stream.kafka.topic_names import all_topic_names
+from pool_stream.kafka.topic_names import needed_topic_names
 from pool_stream.kafka.topics import Cluster
 from pool_stream.worker.telemetry.troubles import Troubles
 
@@ -51,7 +51,7 @@ class TopicJudge:
         self._due_at = self._clock.steady_s() + (_UNFIT_S if errors else _FIT_S)
 
     def _report_missing(self, config: Config, topics: Mapping[str, Topic]) -> None:
-        missing = [name for name in all_topic_names(config) if name not in topics]
+        missing = [name for name in needed_topic_names(config) if name not in topics]
         if not missing:
             self._troubles.clear("topics missing")
             return

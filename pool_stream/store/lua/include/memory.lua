@@ -3,8 +3,10 @@
 
 local function memory_named(name)
   state.memories = state.memories or {}
-  state.memories[name] = state.memories[name]
-    or { name = name, size = 0, largest = 1, buckets = 1, round = 1, last_turn = 0 }
+  if not state.memories[name] then
+    state.memories[name] = new_table(name)
+    state.memories[name].last_turn = 0
+  end
   return state.memories[name]
 end
 
@@ -49,6 +51,18 @@ local function memory_delete(name, fields)
   end
   table_delete(memory, present)
   order_remove(order_named(name), entries)
+end
+
+-- `values` is field, value, field, value, ..., as a checkpoint has them: each keeps its turn.
+local function memory_load(name, values, largest)
+  local memory, ranked = memory_named(name), {}
+  for i = 1, #values, 2 do
+    local turn = remembered_turn(values[i + 1])
+    memory.last_turn = math.max(memory.last_turn, turn)
+    ranked[i], ranked[i + 1] = string.format('%d', turn), values[i]
+  end
+  table_set(memory, values, largest)
+  order_add(order_named(name), ranked)
 end
 
 -- `entries` is field, entry, field, entry, ..., with no field that the memory has. The last is forgotten last.

@@ -22,6 +22,32 @@ if state and state.format > FORMAT then
     .. state.format .. '): upgrade this worker')
 end
 
+-- Until a checkpoint is loaded to its end, the shard is empty to all but the scripts that load it.
+local half_loaded = state and state.loading and state or nil
+if half_loaded then
+  state = nil
+end
+
+local function new_table(name)
+  return { name = name, size = 0, largest = 1, buckets = 1, round = 1 }
+end
+
+local function new_state()
+  return {
+    set_up_at = request.now, swept_at = request.now,
+    arrival = 0, horizon = 0, latest_until = 0, latest_expiry = 0,
+    items = new_table('items'), marks = new_table('marks'), orders = {}, counts = {}, goals = {}, problems = {},
+  }
+end
+
+-- The tables that hold a shard's entries. Its orders and indexes can be made from them.
+local TABLES = { 'items', 'evicted', 'evicted_crowded', 'unmatched', 'marks', 'groups' }
+
+-- A memory that was never used has none.
+local function table_named(name)
+  return state[name] or (state.memories or {})[name]
+end
+
 -- An empty map would be packed as a list, so whatever is empty is left out.
 local function pack_filled(fields)
   for name, value in pairs(fields) do
@@ -82,9 +108,43 @@ end
 local function all_cursors()
   local flat, cursors = redis.call('HGETALL', prefix .. 'cursors'), {}
   for i = 1, #flat, 2 do
-    cursors[flat[i]] = tonumber(flat[i + 1])
+    if flat[i]:match('^%a+') ~= 'backfill' then
+      cursors[flat[i]] = tonumber(flat[i + 1])
+    end
   end
   return cursors
+end
+
+-- A backfill has a cursor of its own, named as in `store/codec.py`.
+local function backfill_cursor(partition, last)
+  return string.format('backfill:%d:', last) .. partition
+end
+
+-- By partition: the backfill's cursor and its end.
+local function all_backfills()
+  local backfills = {}
+  for partition, last in pairs(state.backfill_ends or {}) do
+    backfills[partition] = { cursor_of(backfill_cursor(partition, last)), last }
+  end
+  return backfills
+end
+
+local function end_backfill(partition)
+  redis.call('HDEL', prefix .. 'cursors', backfill_cursor(partition, state.backfill_ends[partition]))
+  state.backfill_ends[partition] = nil
+end
+
+-- Joins a range to the one that is under way.
+local function add_backfill(partition, first, last)
+  state.backfill_ends = state.backfill_ends or {}
+  local old_end = state.backfill_ends[partition]
+  if old_end then
+    first = math.min(first, cursor_of(backfill_cursor(partition, old_end)), last > old_end and old_end or first)
+    last = math.max(last, old_end)
+    end_backfill(partition)
+  end
+  state.backfill_ends[partition] = last
+  set_cursor(backfill_cursor(partition, last), first)
 end
 
 local function to_outbox(entry)

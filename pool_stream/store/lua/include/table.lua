@@ -64,7 +64,10 @@ local function table_get(map, fields, max_bytes)
   return found
 end
 
+local keep_before -- see the end
+
 local function table_set(map, entries, largest)
+  keep_before(map, entries, 2)
   map.largest = math.max(map.largest, largest)
   for bucket, group in pairs(by_bucket(map, entries, 2)) do
     map.size = map.size + call_over('HSET', bucket_key(map, bucket), group)
@@ -79,6 +82,7 @@ local function table_set(map, entries, largest)
 end
 
 local function table_delete(map, fields)
+  keep_before(map, fields, 1)
   for bucket, group in pairs(by_bucket(map, fields, 1)) do
     map.size = map.size - call_over('HDEL', bucket_key(map, bucket), group)
     if parent_key(map, bucket) then
@@ -169,4 +173,48 @@ local function table_balance(map, limit, budget)
       map.round = map.buckets
     end
   end
+end
+
+-- Empties a table that nothing else writes to, about `budget` entries a call. Returns what is left of the budget.
+local function table_clear(map, budget)
+  map.clearing = map.clearing or { bucket = 0, cursor = '0' }
+  while map.size > 0 and budget > 0 do
+    local key, fields = bucket_key(map, map.clearing.bucket), {}
+    local flat, cost, over = table_scan(map, map.clearing)
+    for i = 1, #flat, 2 do
+      fields[#fields + 1] = flat[i]
+    end
+    local deleted = call_over('HDEL', key, fields)
+    map.size = over and 0 or map.size - deleted
+    budget = budget - cost
+  end
+  return budget
+end
+
+-- A checkpoint shows the shard as it was when its walk began (see `checkpoint.lua`). So the first change of an entry
+-- that the walk has yet to meet keeps the old value in the table `before`, or '' if there was none.
+function keep_before(map, list, stride)
+  local suffix = state.walk and state.walk.suffixes[map.name]
+  if not suffix or #list == 0 then
+    return
+  end
+  local fields, suffixed = {}, {}
+  for i = 1, #list, stride do
+    fields[#fields + 1] = list[i]
+    suffixed[#fields] = list[i] .. suffix
+  end
+  local kept, old = table_get(state.before, suffixed, 4 * MAX_BYTES), table_get(map, fields, 4 * MAX_BYTES)
+  if not (kept and old) or state.before.size > state.walk.room then -- the write matters more than the checkpoint
+    state.walk = nil
+    return
+  end
+  local entries = {}
+  for i, field in ipairs(fields) do
+    if not kept[suffixed[i]] then
+      entries[#entries + 1] = suffixed[i]
+      entries[#entries + 1] = old[field] or ''
+    end
+  end
+  table_set(state.before, entries, map.largest)
+  table_balance(state.before, request.segment_size, 3 * #fields)
 end

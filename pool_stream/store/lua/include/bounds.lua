@@ -1,0 +1,67 @@
+-- What follows each addition: evicting, forgetting, and splitting the keys that have grown too large.
+
+local MAX_REMEMBERED_BYTES = 2 * MAX_BYTES -- of the items that one call evicts from one order
+local SPARE_WORK = 500 -- entries to evict or move beyond what this call's own writes need
+
+-- `fields` has the worst first. Small newcomers can evict very large items, and then only the best are copied.
+local function remember_evicted(name, fields)
+  local first, items = 1, table_get(state.items, fields, MAX_REMEMBERED_BYTES)
+  while not items do
+    first = math.ceil((first + #fields) / 2)
+    items = table_get(state.items, { unpack(fields, first) }, MAX_REMEMBERED_BYTES)
+  end
+  local entries = {}
+  for i = first, #fields do
+    entries[#entries + 1] = fields[i]
+    entries[#entries + 1] = items[fields[i]]
+  end
+  memory_delete(name, fields)
+  memory_add(name, entries)
+  count('evicted_forgotten', first - 1)
+end
+
+local function evict_from(order, wanted)
+  local popped, fields = order_pop_lowest(order, wanted), {}
+  for i = 1, wanted do
+    fields[i] = field_of(popped[2 * i - 1])
+  end
+  if request.limits.evicted > 0 then
+    remember_evicted(request.remembered_in[order.name], fields)
+  end
+  table_delete(state.items, fields)
+  count('evicted', wanted)
+  to_outbox(cmsgpack.pack({ 'evicted', request.now, request.rules_version, popped }))
+end
+
+local function evict(most)
+  local excess, evicted = math.min(total_size(request.bounded) - request.capacity, most), 0
+  for _, name in ipairs(request.bounded) do
+    local wanted = math.min(excess - evicted, order_named(name).size)
+    if wanted > 0 then
+      evict_from(order_named(name), wanted)
+      evicted = evicted + wanted
+    end
+  end
+  return evicted
+end
+
+-- `added` has how many entries this call gave each table, order and memory.
+-- Returns the number evicted, and the numbers forgotten by kind of memory.
+local function keep_within_bounds(added)
+  local evicted, forgotten = evict((added.items or 0) + SPARE_WORK), {}
+  for name, memory in pairs(state.memories or {}) do
+    added[name] = (added[name] or 0) + evicted
+    local kind = name:match('^%a+') -- both memories of evicted items count as one
+    local trimmed = memory_trim(name, request.limits[kind], added[name] + SPARE_WORK)
+    forgotten[kind] = (forgotten[kind] or 0) + trimmed
+    count(kind .. '_forgotten', trimmed)
+    table_balance(memory, request.segment_size, 3 * added[name] + SPARE_WORK)
+  end
+  for name, order in pairs(state.orders) do
+    order_balance(order, request.segment_size, 2 * (added[name] or 0) + SPARE_WORK)
+  end
+  for _, name in ipairs({ 'items', 'marks' }) do
+    table_balance(state[name], request.segment_size, 3 * (added[name] or 0) + SPARE_WORK)
+  end
+  return evicted, forgotten
+end
