@@ -109,7 +109,8 @@ def flush(program, servers):
 
         def is_restored():
             survey = stage.survey()
-            return not (survey.empty_shards or survey.behind) and survey.marks >= before.marks and survey.size
+            is_behind = survey.empty_shards or survey.behind or survey.backfills
+            return not is_behind and survey.marks >= before.marks and survey.size
 
         stage.wait_for(is_restored, "the restore", poll_s=0.2)
         restore, what = Usage.of(stage) - at_flush, f"flush of {before.size:,} items and {before.marks:,} marks"

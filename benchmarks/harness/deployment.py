@@ -6,7 +6,7 @@ import sys
 import time
 from collections import Counter, defaultdict
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import orjson
@@ -18,6 +18,7 @@ from benchmarks.harness.processes import in_background
 from benchmarks.harness.stage import TIMEOUT_S, Stage
 from benchmarks.workloads import RULES
 from pool_stream.config.loader import load
+from pool_stream.kafka.topic_names import needed_topic_names
 from pool_stream.kafka.topics import Cluster
 from pool_stream.store import queries
 from pool_stream.store.jobs import run_all
@@ -57,8 +58,9 @@ class Usage:
 class Deployment(Stage):
     """`pools` maps ids to rules. Each has one queue, with the settings under "queue"; all share its topic."""
 
-    def __init__(self, servers, pools, standby_url=None):
+    def __init__(self, servers, pools, standby_url=None, has_checkpoints=True):
         super().__init__(servers)
+        self._has_checkpoints = has_checkpoints
         self.pools, self._standby_url = dict(pools), standby_url
         self.queue, self.outcomes = f"{self.name}.queue", f"{self.name}.outcomes"
         self._worker_numbers = itertools.count(1)
@@ -67,7 +69,8 @@ class Deployment(Stage):
         super().__enter__()
         try:
             self._write()
-            Cluster(self.config).ensure_topics()
+            creating = replace(self.config, topics=replace(self.config.topics, create=True))
+            Cluster(creating).ensure_topics(None if self._has_checkpoints else needed_topic_names(creating))
             self.stores = self._cleanup.enter_context(Stores(self.config))
         except BaseException:
             self._cleanup.close()
@@ -110,7 +113,7 @@ class Deployment(Stage):
 
     def wait_until_running(self):
         def is_set_up():
-            return not any(survey.empty_shards or survey.behind for survey in self.surveys().values())
+            return not any(one.empty_shards or one.behind or one.backfills for one in self.surveys().values())
 
         self.wait_for(is_set_up, "the pools to be set up", poll_s=POLL_S + len(self.pools) / 2000)
 
@@ -132,9 +135,8 @@ class Deployment(Stage):
             if self.surveys(waiting[-1:])[waiting[-1]].outbox:  # polling every pool would slow the worker down
                 return None
             usage = Usage.of(self)  # first, as surveying many pools is work of the harness
-            waiting[:] = [
-                pool_id for pool_id, survey in self.surveys(waiting).items() if survey.outbox or survey.behind
-            ]
+            surveys = self.surveys(waiting).items()
+            waiting[:] = [pool_id for pool_id, one in surveys if one.outbox or one.behind or one.backfills]
             return None if waiting else usage
 
         return self.wait_for(usage_if_published, "the drops to be published", poll_s=POLL_S)
@@ -147,13 +149,13 @@ class Deployment(Stage):
         return self.finish(end) - before
 
     @contextmanager
-    def reader(self, topic):
+    def reader(self, topic, partitions=(0,)):
         """Reads committed records only."""
         settings = {"group.id": f"{self.name}.reader", "enable.auto.commit": False, "enable.partition.eof": True}
         fetch = {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10, "log_level": 0}
         consumer = Consumer({"bootstrap.servers": self.servers.bootstrap} | settings | fetch)
         try:
-            consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+            consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in partitions])
             yield consumer
         finally:
             consumer.close()
@@ -199,7 +201,7 @@ class Deployment(Stage):
             "name": self.name,
             "kafka": {"bootstrap.servers": self.servers.bootstrap},
             "redis": {"url": self.servers.redis_url} | standby,
-            "topics": {"recalls": [self.recalls], "outcomes": [self.outcomes]},
+            "topics": {"recalls": [self.recalls], "outcomes": [self.outcomes], "create": self._has_checkpoints},
             "http": "127.0.0.1:0",
             "pools": {pool_id: written[id(rules)] for pool_id, rules in self.pools.items()},
         }

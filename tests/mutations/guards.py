@@ -17,6 +17,7 @@ HANDOFF = "worker/test_handoff.py::"
 STORE = "store/test_guards.py::"
 POOL = "domain/test_pool.py::"
 RESTORING = "worker/test_restoring.py::"
+CHECKPOINTS = "store/test_checkpoints.py::"
 TRUNCATION = "worker/test_truncation.py::"
 
 SENT_TWICE = r"Differing items: \{'\d+': 2\} != \{'\d+': 1\}"
@@ -220,7 +221,7 @@ GUARDS = [
     Guard(
         "a restore starts from the restore point",
         "worker/recovery/positioning.py",
-        "positioner.set_up(start)",
+        "positioner.set_up(origin.start)",
         "positioner.set_up(None)",
         RESTORING + "test_an_item_held_past_max_age_is_restored_and_a_purged_dispatch_is_not",
         "waiting for 2 dispatches of video",
@@ -312,5 +313,85 @@ GUARDS = [
         "if ",
         "store/test_failover.py::test_reads_leave_an_old_server_that_still_answers_at_the_next_check[primary]",
         "waiting for every read to go to the new server",
+    ),
+    Guard(
+        "checkpoints: old values are kept during the walk",
+        "store/lua/include/table.lua",
+        "if not suffix or #list == 0 then",
+        "if true then",
+        CHECKPOINTS + "test_a_mark_that_is_purged_during_the_walk_is_in_the_checkpoint",
+        r"assert \[\] == \['duplicate'\]",
+    ),
+    Guard(
+        "checkpoints: the horizon is loaded",
+        "store/lua/load.lua",
+        "{ 'horizon', 'arrival',",
+        "{ 'arrival',",
+        CHECKPOINTS + "test_a_checkpoint_has_the_horizon_of_the_marks_purged_before_it",
+        r"assert \[\] == \['expired'\]",
+    ),
+    Guard(
+        "checkpoints: the walk's place lives in the shard",
+        "store/lua/checkpoint.lua",
+        " and walk.pages == request.pages",
+        "",
+        CHECKPOINTS + "test_a_walk_ends_with_a_rollback_to_an_earlier_page",
+        "DID NOT RAISE",
+    ),
+    Guard(
+        "checkpoints: only a shard that still has the walk is sealed",
+        "store/lua/checkpoint.lua",
+        "  local walk = state.walk\n  if not (is_as_expected(walk) and walk.done) then",
+        "  local walk = state.walk or {}\n  if false then",
+        CHECKPOINTS + "test_a_shard_that_was_rolled_back_takes_no_seal",
+        "DID NOT RAISE",
+    ),
+    Guard(
+        "checkpoints: a cursor that is put back is put back in the seals",
+        "store/lua/position.lua",
+        "    lower(seal.cursors, lowered)\n",
+        "",
+        CHECKPOINTS + "test_cursors_that_are_put_back_are_put_back_in_the_seals_and_end_the_walk",
+        r"assert \[100\] == \[7\]",
+    ),
+    Guard(
+        "checkpoints: a half-loaded shard is empty",
+        "store/lua/include/shard.lua",
+        "if half_loaded then",
+        "if half_loaded and (request.step or request.create) then",
+        CHECKPOINTS + "test_a_half_loaded_shard_is_empty_to_all_and_the_next_load_leaves_nothing_of_it",
+        r"At index 0 diff: \[\] != \[0\]",
+    ),
+    Guard(
+        "checkpoints: a load's place lives in the shard",
+        "store/lua/load.lua",
+        " or loading.pages ~= request.pages",
+        "",
+        CHECKPOINTS + "test_a_load_ends_with_a_rollback_to_an_earlier_page",
+        "DID NOT RAISE",
+    ),
+    Guard(
+        "checkpoints: pages are held to their seal",
+        "worker/recovery/loading.py",
+        "if copy in self._loads and not pages.is_complete:",
+        "if False:",
+        "worker/test_checkpoints.py::test_a_checkpoint_that_is_of_no_use_is_passed_over_loudly[the latest is damaged]",
+        "KeyError: 'checkpoint'",
+    ),
+    Guard(
+        "checkpoints: a restored pool waits for the withdrawals since",
+        "domain/recovery/cursors.py",
+        "planned.goals = {partition.name: self.logs.readable(partition) for partition in self.inputs}",
+        "pass",
+        "worker/test_checkpoints.py::test_nothing_is_sent_that_was_withdrawn_after_the_checkpoint",
+        "At index 0 diff: '0' != '50'",
+    ),
+    Guard(
+        "a backfill looks ahead for withdrawals",
+        "worker/recovery/backfill.py",
+        "        self._find_withdrawals(starts, written)\n",
+        "",
+        "worker/test_backfill.py::test_no_item_is_sent_that_is_withdrawn_later_in_the_range",
+        "At index 0 diff: '0' != '10'",
     ),
 ]

@@ -61,7 +61,7 @@ def test_new_recalls_leave_while_the_history_is_read_and_withdrawn_ones_never(de
     assert {drop["item_id"] for drop in deployment.drops(reason="withdrawn")} == set(map(str, range(10)))
 
 
-def test_a_pool_that_dispatches_meanwhile_sends_no_item_that_is_withdrawn_later_in_the_range(deployment):
+def test_no_item_is_sent_that_is_withdrawn_later_in_the_range(deployment):
     deployment.configure({"video": pool(pacing={"interval": "100ms"}), "other": pool(paused=True)})
     history(deployment)
     deployment.start()

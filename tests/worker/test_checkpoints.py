@@ -176,16 +176,17 @@ def spoil(deployment, seal):
     assert deployment.producer.flush(60) == 0
 
 
-@pytest.mark.parametrize(
-    ("harm", "told", "instead"),
-    [
-        ("the latest is damaged", "is damaged", "It started from that of"),
-        ("both are damaged", "is damaged", "It started from the input topics' history"),
-        ("both have expired", "has expired from its topic", "It started from the input topics' history"),
-        ("the topic is gone", "is in a topic that is gone", "It started from the input topics' history"),
-    ],
-)
-def test_a_checkpoint_that_is_of_no_use_is_passed_over_loudly(deployment, client, harm, told, instead):
+FROM_HISTORY = "It started from the input topics' history"
+TOLD = {
+    "the latest is damaged": "is damaged. It started from that of",
+    "both are damaged": f"is damaged. {FROM_HISTORY}",
+    "both have expired": f"has expired from its topic. {FROM_HISTORY}",
+    "the topic is gone": f".checkpoints. {FROM_HISTORY}",
+}
+
+
+@pytest.mark.parametrize("harm", TOLD)
+def test_a_checkpoint_that_is_of_no_use_is_passed_over_loudly(deployment, client, harm):
     worker = deployment.configure({"video": pool(paused=True)}).start()
     seals = []
     for first in (0, 3000):
@@ -206,8 +207,7 @@ def test_a_checkpoint_that_is_of_no_use_is_passed_over_loudly(deployment, client
     flush(deployment, client)
     worker = deployment.start()
     assert contents(deployment) == lost
-    problem = deployment.survey().problems["checkpoint"]
-    assert told in problem and instead in problem
+    assert TOLD[harm] in deployment.survey().problems["checkpoint"]
     worker.wait_for_log("could not be restored from its latest checkpoint")
     old_ids = {seal.id for seal in seals}
     wait_for(lambda: any(seal.id not in old_ids for seal in deployment.seals()[0]), "a new checkpoint, unasked")
