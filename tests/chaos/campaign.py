@@ -16,6 +16,7 @@ from pool_stream.store.link import StoreTrouble
 from pool_stream.store.notes import Notes
 from tests.chaos.audit import Audit
 from tests.chaos.broker_faults import faults_for
+from tests.chaos.checkpoint_faults import LOADING
 from tests.chaos.rules import MAX_SKEW_MS
 from tests.chaos.stage import staged
 from tests.support.deployment import now_ms
@@ -62,7 +63,7 @@ def run_campaign(folder, seed, store, episodes, rate, say=print, brokers=1):
                 f"         every pool dispatched again within {waited_s:.1f} s: "
                 f"{traffic.dispatches.total() - dispatches} dispatches in {traffic.commits - commits} commits"
             )
-        totals = _judge(stage)
+        totals = _judge(stage) | _judge_checkpoints(stage, injected)
     return {
         "seed": seed,
         "store": store,
@@ -121,6 +122,7 @@ def _committed(stage):
 def _judge(stage):
     deployment, traffic = stage.deployment, stage.traffic
     live = _verify(deployment)  # with traffic still flowing, where it must raise no false alarm
+    stage.requests.close()
     traffic.is_recalling = False
     for rules in deployment.settings["pools"].values():
         rules["paused"] = True
@@ -143,6 +145,21 @@ def _judge(stage):
     return final["read"] | {"recalls": recalls, "commits": traffic.commits}
 
 
+def _judge_checkpoints(stage, injected):
+    crew, traffic = stage.crew, stage.traffic
+    sealed = stage.cut_short & traffic.sealed_shards.keys()
+    assert not sealed, f"checkpoints that were cut short were sealed: {sorted(sealed)}"
+    assert not crew.times_logged("is damaged"), "a sealed checkpoint was damaged, which no fault does; see the logs"
+    totals = {
+        "checkpoints_sealed": sum(map(len, traffic.checkpoints.values())),
+        "checkpoints_cut_short": len(stage.cut_short),
+        "checkpoints_loaded": crew.times_logged('"restoring the pool from a checkpoint"'),
+        "restores_from_history": crew.times_logged('"restoring the pool"'),
+    }
+    assert totals["checkpoints_loaded"] or LOADING.isdisjoint(injected), f"no checkpoint was loaded: {totals}"
+    return totals
+
+
 def _verify(deployment):
     command = [sys.executable, "-m", "pool_stream", "verify", "--json", "--clock-skew", f"{MAX_SKEW_MS}ms"]
     done = subprocess.run([*command, "-c", deployment.path], capture_output=True, text=True, timeout=_VERIFY_S)
@@ -157,9 +174,11 @@ def _has_converged(deployment):
         committed = cluster.committed(ends)
         stores = range(len(deployment.stores.links))
         surveys = [deployment.survey(pool_id, store) for pool_id in deployment.config.pools for store in stores]
-        return all(
+        is_busy = any(one.behind or one.backfills or one.outbox or one.over_capacity for one in surveys)
+        is_busy |= any(deployment.survey(pool_id).wants_checkpoint for pool_id in deployment.config.pools)
+        return not is_busy and all(
             committed.get(partition, 0) == end and survey.reaches(partition.name, end)
             for partition, end in ends.items()
             for survey in surveys
-        ) and not any(survey.behind or survey.outbox or survey.over_capacity for survey in surveys)
+        )
     return False

@@ -95,6 +95,9 @@ class Crew:
             _, traceback, rest = worker.log.partition("Traceback")
             assert not traceback, f"{worker.log_path} has a traceback{rest[:3000]}"
 
+    def times_logged(self, text):
+        return sum(worker.log.count(text) for worker in self._started)
+
     def close(self):
         for worker in self._started:
             worker.kill()

@@ -87,7 +87,7 @@ def signal_at(stage, worker_id, api_key, number):
     stage.wait_for(sprung.is_set, f"request {api_key} of {worker_id}")
 
 
-def lose_a_reply(stage, proxy, is_request):
+def lose_a_reply(stage, proxy, is_request, provoke=lambda: None):
     """Another fault may cut the connection before the reply comes, and then the trap is set again."""
     met = threading.Event()
 
@@ -99,7 +99,7 @@ def lose_a_reply(stage, proxy, is_request):
     for _ in range(5):
         met.clear()
         lost = proxy.swallow_reply(springs)
-        stage.wait_for(met.is_set, "the request whose reply is to be lost")
+        stage.wait_for(lambda: met.is_set() or provoke(), "the request whose reply is to be lost")
         if lost.wait(5):
             return
     raise AssertionError("no reply came that could be lost")
@@ -116,6 +116,14 @@ def flush(stage):
 
 def a_shard(stage, random, pool_id="text"):
     return random.choice(stage.deployment.stored(pool_id).shards)
+
+
+def dump_shard(stage, shard):
+    return ask(stage.store.owner(shard.slot), "EVAL", _DUMP_SHARD, 1, shard.keys[0])
+
+
+def roll_back(stage, shard, dump):
+    ask(stage.store.owner(shard.slot), "EVAL", _RESTORE_SHARD, 1, shard.keys[0], *dump)
 
 
 @contextmanager
@@ -166,9 +174,8 @@ def wait_until_recalls_are_read(stage, pool_id):
     def are_read():
         ends = cluster.ends(cluster.layout().of_role(RECALLS))
         surveys = [deployment.survey(pool_id, store) for store in range(len(deployment.stores.links))]
-        return all(
-            one.reaches(partition.name, end) and not one.outbox for one in surveys for partition, end in ends.items()
-        )
+        is_busy = any(one.outbox or one.backfills for one in surveys)
+        return not is_busy and all(one.reaches(part.name, end) for one in surveys for part, end in ends.items())
 
     stage.wait_for(lambda: stage.traffic.recalls_are_flushed, "the recalls to be sent")
     wait_for_answer(stage, are_read, f"{pool_id} to read every recall")
@@ -410,9 +417,9 @@ def redis_at_maxmemory(stage, random):
 @fault(STORE)
 def one_shard_rolled_back(stage, random):
     shard = a_shard(stage, random)
-    dump = ask(stage.store.owner(shard.slot), "EVAL", _DUMP_SHARD, 1, shard.keys[0])
+    dump = dump_shard(stage, shard)
     stage.wait_for_dispatch(all)
-    ask(stage.store.owner(shard.slot), "EVAL", _RESTORE_SHARD, 1, shard.keys[0], *dump)
+    roll_back(stage, shard, dump)
 
 
 @fault(STORE, WORKERS, KAFKA)

@@ -4,6 +4,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 from tests.chaos import rules
+from tests.chaos.checkpoint_requests import Requests
 from tests.chaos.crew import Crew
 from tests.chaos.stores import STORES
 from tests.chaos.traffic import Traffic
@@ -25,12 +26,15 @@ class Stage:
     deployment: Deployment
     crew: Crew
     traffic: Traffic
+    requests: Requests
+    cut_short: set = field(default_factory=set)  # the ids of checkpoints that must never be sealed
     failovers_s: list = field(default_factory=list)  # how long new recalls waited, each time a broker was away
 
     def wait_for(self, condition, what):
         def checked():
             self.crew.check()
             self.traffic.check()
+            self.requests.check()
             return condition()
 
         return wait_for(checked, what, PATIENCE_S)
@@ -66,4 +70,6 @@ def staged(folder, store_kind, seed, rate, brokers=1):
         crew = Crew(deployment)
         parts.callback(crew.close)
         crew.fill()
-        yield Stage(kafka, store, deployment, crew, traffic)
+        requests = Requests(deployment, seed)
+        parts.callback(requests.close)
+        yield Stage(kafka, store, deployment, crew, traffic, requests)

@@ -11,6 +11,8 @@ EPISODES = [
     ["worker_killed_as_it_commits", "redis_rolled_back"],
     ["worker_paused_in_a_transaction", "script_reply_lost", "commit_reply_lost"],
     ["redis_wiped_under_an_open_transaction"],
+    ["redis_rolled_back_in_a_walk"],
+    ["redis_flushed_in_a_load"],
     ["rolling_restart", "redis_at_maxmemory"],
 ]
 
@@ -19,7 +21,8 @@ EPISODES = [
 def test_the_promises_hold_through_a_short_campaign(tmp_path):
     episodes = [[FAULTS[name] for name in episode] for episode in EPISODES]
     totals = run_campaign(tmp_path, seed=1, store="single", episodes=episodes, rate=300)
-    assert totals["faults"] == 8
+    assert totals["faults"] == 10
+    assert min(totals["checkpoints_sealed"], totals["checkpoints_cut_short"], totals["checkpoints_loaded"]) > 0
     assert min(totals["dispatches"], totals["drops"], totals["dead_letters"], totals["outcomes"]) > 0
 
 

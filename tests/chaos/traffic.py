@@ -4,7 +4,7 @@ import heapq
 import random
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from itertools import count
 from typing import NamedTuple
 
@@ -62,6 +62,8 @@ class Traffic:
         self.is_recalling = self.is_reviewing = self._was_sending = True
         self.dispatches, self.commits = Counter(), 0
         self.dispatched_at = {}  # by pool: the Kafka timestamp of its latest dispatch
+        self.checkpoints = {pool_id: [] for pool_id in deployment.config.pools}  # the ids that every shard has sealed
+        self.sealed_shards = defaultdict(set)  # by checkpoint's id
         self._owners, self._last_rounds = {}, {}
         self._stop = threading.Event()
 
@@ -202,3 +204,9 @@ class Traffic:
         elif isinstance(record, journal.Round) and self._last_rounds.get(partition) != record.at:
             self._last_rounds[partition] = record.at
             self.commits += 1
+        elif isinstance(record, journal.RestorePoint):
+            for seal in record.seals:
+                shards = self.sealed_shards[seal.id]
+                if record.shard not in shards and len(shards) + 1 == record.shards:
+                    self.checkpoints[record.pool_id].append(seal.id)
+                shards.add(record.shard)
