@@ -15,6 +15,7 @@ from pool_stream.kafka.topics import Cluster
 
 _BATCH = 5000
 _SILENCE_S = 30.0
+_SILENCE_AFTER_REFUSAL_S = 2.0
 _OFFSET = re.compile(r"([\w.-]+):(\d{1,9}):(\d{1,18})")
 
 
@@ -85,6 +86,7 @@ def read_with(
 ) -> Iterator[tuple[Partition, list[Message]]]:
     reader.add({partition: start for partition, start in starts.items() if start < ends[partition]})
     heard_at = time.monotonic()
+    trouble = None  # the client does not repeat it with every read
     try:
         while reader.positions:
             before = dict(reader.positions)
@@ -99,10 +101,13 @@ def read_with(
                     messages = [message for message in messages if (message.offset() or 0) < ends[partition]]
                 if messages:
                     yield partition, messages
+            trouble = fetched.trouble or trouble
+            is_refused = isinstance(trouble, clients.Forbidden)
             if moved:
                 heard_at = time.monotonic()
-            elif time.monotonic() - heard_at > _SILENCE_S:
-                raise fetched.trouble or clients.trouble(config, "be read", f"nothing came for {_SILENCE_S:.0f} s")
+                trouble = trouble if is_refused else None
+            elif time.monotonic() - heard_at > (_SILENCE_AFTER_REFUSAL_S if is_refused else _SILENCE_S):
+                raise trouble or clients.trouble(config, "be read", f"nothing came for {_SILENCE_S:.0f} s")
             reader.remove(
                 [partition for partition, position in reader.positions.items() if position >= ends[partition]]
             )
