@@ -105,8 +105,26 @@ def store_a_bit_of_everything(release, deployment):
     worker.process.stop()
 
 
-@pytest.mark.parametrize("redis_is_kept", [True, False], ids=["redis-kept", "kafka-alone"])
-def test_todays_code_goes_on_where_a_release_stopped(release, deployment, own_redis, redis_is_kept):
+def flush(server):
+    with redis.Redis.from_url(server.url) as client:
+        client.flushall()
+
+
+def keep_only_checkpoints(deployment, server):
+    """They are of the release's own entries: no record has come since, and nothing was restored."""
+    worker = start(CURRENT, deployment)
+    for pool_id in deployment.config.pools:
+        deployment.wait_for_state("paused", pool_id)
+        deployment.checkpoint(pool_id)
+    worker.process.stop()
+    assert "restoring the pool" not in worker.process.log
+    ends = deployment.cluster.ends(deployment.cluster.layout().of_role("recalls", "outcomes"))
+    deployment.delete_records({partition.name: end for partition, end in ends.items()})
+    flush(server)
+
+
+@pytest.mark.parametrize("left", ["redis-kept", "kafka-alone", "checkpoints-alone"])
+def test_todays_code_goes_on_where_a_release_stopped(release, deployment, own_redis, left):
     an_hour_ago = now_ms() - 3_600_000
     configure(deployment, own_redis.url)
     store_a_bit_of_everything(release, deployment)
@@ -114,16 +132,19 @@ def test_todays_code_goes_on_where_a_release_stopped(release, deployment, own_re
     assert [item[0] for item in before["video"]] == ["urgent", "merged", *HELD]
     assert [item[0] for item in before["full"]] == ["4", "3", "2"]
 
-    if redis_is_kept:
+    if left == "redis-kept":
         # No worker runs yet, so this is read from the release's own keys and not from a restore.
         assert top(CURRENT, deployment, "video") == before["video"]
+    elif left == "kafka-alone":
+        flush(own_redis)
     else:
-        with redis.Redis.from_url(own_redis.url) as client:
-            client.flushall()
+        keep_only_checkpoints(deployment, own_redis)
     worker = start(CURRENT, deployment)
     wait_for_video(worker, state="paused", size=len(HELD) + 2, must_review=1, backlog=MAX_BACKLOG, problems={})
     wait_for(lambda: worker.status()["pools"]["full"]["state"] == "paused", "the other pool")
     assert {pool_id: top(CURRENT, deployment, pool_id) for pool_id in before} == before
+    if left == "checkpoints-alone":
+        assert worker.process.log.count("restoring the pool from a checkpoint") == len(before)
 
     # The release's marks and withdrawals still hold, and its items still merge.
     deployment.send(

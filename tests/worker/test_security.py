@@ -4,18 +4,17 @@ import re
 from contextlib import closing
 
 import pytest
-from ruamel.yaml import YAML
 
+from pool_stream.domain.recovery.cursors import Positioning
+from pool_stream.store import upkeep
 from pool_stream.store.inspection import SCRIPT_COMMANDS
-from tests.support import manual
-from tests.support.deployment import QUICK_KAFKA, Deployment, pool, recall
-from tests.support.http import Served, scrape
-from tests.support.servers import PASSWORD, SecureKafka, SecureRedis, issue_certificate
+from pool_stream.store.jobs import run
+from tests.support.deployment import now_ms, pool, recall
+from tests.support.http import scrape
+from tests.support.secured import Secured, redis_rules, secure_redis
+from tests.support.servers import PASSWORD, SecureKafka, issue_certificate
 from tests.support.waiting import wait_for
 
-PAGE = manual.page("security")
-LOGINS = YAML(typ="safe").load(manual.blocks(PAGE, "yaml")[0])
-REDIS_RULES = manual.blocks(manual.section(PAGE, "Redis permissions"), "text")[0].split()
 WRONG = "not-the-Pa55word"
 
 
@@ -27,58 +26,8 @@ def kafka():
 
 @pytest.fixture
 def redis(name):
-    with SecureRedis(" ".join(REDIS_RULES).replace("~pool-stream:", f"~{name}:")) as server:
+    with secure_redis(name) as server:
         yield server
-
-
-class Secured(Deployment):
-    """The test's own clients use the open listener. Workers and commands read a second file, with the logins."""
-
-    def __init__(self, folder, name, kafka, redis):
-        super().__init__(folder, name, kafka.admin_bootstrap, "redis://127.0.0.1:1/0")
-        self._kafka = kafka
-        self.environment = {
-            "KAFKA_BOOTSTRAP_SERVERS": kafka.bootstrap,
-            "KAFKA_CA_FILE": str(kafka.ca_file),
-            "KAFKA_PASSWORD": kafka.password,
-            "REDIS_ADDRESS": redis.server.address,
-            "REDIS_CA_FILE": str(redis.ca_file),
-            "REDIS_PASSWORD": redis.password,
-        }
-
-    def configure(self, *arguments, **settings):
-        self.path = self.folder / "open.yaml"
-        super().configure(*arguments, **settings)
-        self.path = self.folder / "secured.yaml"
-        YAML().dump(self.settings | LOGINS | {"kafka": LOGINS["kafka"] | QUICK_KAFKA}, self.path)
-        return self
-
-    def serve(self, **changes):
-        return Served(self, environment=self.environment | changes)
-
-    def run(self, *arguments, check=True, **changes):
-        done = self.command(*arguments, check=check, env=self.environment | changes)
-        return done.stdout + done.stderr
-
-    def grant(self, heading, without=()):
-        topics = self.config.topics
-        names = {
-            "recalls": [self.recalls],
-            "outcomes": [self.outcomes],
-            "journal": [topics.journal],
-            "drops": [topics.drops],
-            "dead letters": [topics.dead_letters],
-            "queues": [queue.topic for rules in self.config.pools.values() for queue in rules.queues.values()],
-            "`NAME`": [self.name],
-            "those that start with `NAME.`": [f"{self.name}."],
-        }
-        for resource, kinds, operations, *_ in manual.rows(manual.section(PAGE, heading)):
-            for name in (name for kind in kinds.split(", ") for name in names[kind] if name not in without):
-                self._kafka.allow(constant(resource), name, *map(constant, operations.split(", ")))
-
-
-def constant(word):
-    return re.sub(r"(?<=.)(?=[A-Z])", "_", word).upper()
 
 
 @pytest.fixture
@@ -94,7 +43,7 @@ def all_it_shows(worker):
 
 def test_the_redis_rules_are_the_commands_that_the_scripts_use():
     used = {f"+{command.lower()}" for command in SCRIPT_COMMANDS}
-    assert {rule for rule in REDIS_RULES if rule[0] == "+"} == used | {"+info", "+evalsha", "+script|load"}
+    assert {rule for rule in redis_rules() if rule[0] == "+"} == used | {"+info", "+evalsha", "+script|load"}
 
 
 def test_the_listed_permissions_are_enough_for_a_worker_and_for_the_commands(secured, tmp_path):
@@ -164,3 +113,54 @@ def test_a_topic_that_may_not_be_written_holds_up_only_its_pool_until_it_is_gran
     wait_for(lambda: worker.status()["pools"]["audio"]["state"] == "running", "the pool to recover")
     for pool_id, count in ("audio", 50), ("video", 100):
         assert sorted(map(int, secured.dispatched_ids(pool_id))) == list(range(count))
+
+
+def test_the_checkpoint_topic_holds_up_nothing_and_each_grant_brings_what_it_is_for(secured, kafka):
+    """All the while Redis allows only what the page lists."""
+    rules = pool(labels={"risk": 0, "author": ""}, fairness={"by": "author", "limit": 5}, remember=50, capacity=100)
+    secured.configure({"video": rules | {"shards": 2, "segment_size": 10, "queues": {"q": {"max_backlog": 20}}}})
+    topic = secured.config.topics.checkpoints
+    secured.grant("A worker", without=[topic])
+    kafka.allow("TOPIC", topic, "DESCRIBE")
+    worker = secured.serve().wait_until_ready()
+    secured.wait_for_state("running")
+
+    def trouble():
+        return "".join(one["troubles"].get("checkpoints video", "") for one in worker.status()["workers"].values())
+
+    def restored():
+        secured.lose_redis()
+        secured.wait_for_state("running")
+        return secured.held_ids(), secured.survey().backlogs, secured.survey().problems
+
+    # It may not be written.
+    run(upkeep.position(secured.stored(), Positioning(wants_checkpoint=True), now_ms()))
+    told = wait_for(trouble, "the trouble")
+    assert f"could not write to {topic}" in told and "docs/security.md" in told
+    secured.send(recall(f"sent-{number}", 1000) for number in range(20))
+    secured.wait_for_dispatches(20)
+    worker.wait_until_ready()
+    assert not any(secured.seals())
+
+    # It may not be read.
+    kafka.allow("TOPIC", topic, "WRITE")
+    secured.send(recall(number, number, labels={"author": str(number % 3)}) for number in range(200))
+    wait_for(lambda: len(secured.drops()) == 100, "the pool to be full")
+    held = secured.held_ids()
+    secured.checkpoint()
+    wait_for(lambda: not trouble(), "the trouble to end")
+    *whole, problems = restored()
+    assert whole == [held, {"q": 20}]
+    assert "could not be read" in problems["checkpoint"] and "docs/security.md" in problems["checkpoint"]
+    assert "It started from the input topics' history" in problems["checkpoint"]
+    worker.process.wait_for_log("could not be restored from its latest checkpoint")
+
+    # With all that is listed, a restore needs no history.
+    secured.grant("A worker")
+    secured.checkpoint()
+    inputs = secured.cluster.ends(secured.cluster.layout().of_role("recalls"))
+    secured.delete_records({partition.name: end for partition, end in inputs.items()})
+    assert restored() == (held, {"q": 20}, {})
+    assert worker.process.log.count("restoring the pool from a checkpoint") == 1
+    assert len(secured.dispatches()) == 20
+    assert not re.search("NOPERM|refused the", worker.process.log)
