@@ -28,6 +28,7 @@ from pool_stream.clock import Clock
 from pool_stream.domain.partition import JOURNAL, OUTCOMES, RECALLS, Partition
 from pool_stream.domain.pool.state import HALT
 from pool_stream.domain.recovery import costs
+from pool_stream.domain.recovery.cursors import Positioning
 from pool_stream.kafka.clients import KafkaTrouble
 from pool_stream.kafka.merging import AnyReader, MergingReader
 from pool_stream.kafka.reader import Reader
@@ -131,15 +132,19 @@ class Reading:
         plans = {copy: placing.plan(copy, origins.get(copy), truncated[copy]) for copy in self._still_here(surveys)}
         for copy, plan in plans.items():
             self.reporter.problems(copy.rules.pool_id, plan.problems, is_news=True)
-            for partition, offset in self.wanted.offsets(copy.key).items():
-                if partition.role != JOURNAL:
-                    plan.goals[partition.name] = max(offset, plan.goals.get(partition.name, 0))
+            if not surveys[copy].in_order:  # or the waiting workers would keep moving its owner's goals
+                self._add_goals(copy, plan)
         jobs = {copy: upkeep.position(copy, plan, self.clock.now()) for copy, plan in plans.items()}
         placed = self.reporter.answered(run_all(jobs))
         self._release(self.keys - {copy.key for copy in placed}, _RETRY_S)
         for copy, in_every_shard in placed.items():
             if in_every_shard:
                 self.wanted.was_reset(copy.key, truncated[copy])
+
+    def _add_goals(self, copy: StoredPool, plan: Positioning) -> None:
+        for partition, offset in self.wanted.offsets(copy.key).items():
+            if partition.role != JOURNAL:
+                plan.goals[partition.name] = max(offset, plan.goals.get(partition.name, 0))
 
     def _discard(self, outdated: Mapping[StoredPool, Survey]) -> None:
         for copy in outdated:
