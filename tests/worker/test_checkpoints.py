@@ -118,6 +118,21 @@ def test_nothing_is_sent_that_was_withdrawn_after_the_checkpoint(deployment, cli
     assert deployment.dispatched_ids() == [*map(str, range(50, 100)), "filler"]
 
 
+def test_nothing_is_sent_whose_withdrawal_a_rollback_has_lost(deployment, client):
+    worker = deployment.configure({"video": pool(paused=True, pacing={"interval": "100ms"})}).start()
+    deployment.send(recall(number, 9) for number in range(100))
+    has_read_all(deployment)
+    before = snapshot(client, f"{deployment.name}:*")
+    deployment.send([*(recall("filler", 0) for _ in range(30_000)), *map(withdrawal, range(50))])
+    has_read_all(deployment)
+    worker.stop()
+
+    restore(client, f"{deployment.name}:*", before)
+    deployment.change(paused=False).start()
+    deployment.wait_for_dispatches(51)
+    assert deployment.dispatched_ids() == [*map(str, range(50, 100)), "filler"]
+
+
 @pytest.mark.parametrize("shards_after", [1, 5])
 def test_another_number_of_shards_starts_from_the_checkpoint(deployment, client, shards_after):
     rules = pool(**RICH, shards=2, paused=True)

@@ -15,6 +15,7 @@ from pool_stream.domain.partition import Partition
 from pool_stream.kafka.topics import Cluster
 from pool_stream.store.shards import StoredPool
 from pool_stream.worker.recovery.backfill import Backfill
+from pool_stream.worker.recovery.claim import Claim
 from pool_stream.worker.recovery.reading import Reading
 from pool_stream.worker.recovery.wanted import Wanted
 from pool_stream.worker.setup import Setup
@@ -79,11 +80,8 @@ class CatchUp:
             return
         for kind, keys in self._wanted.unclaimed(self._setup.pools, self._clock.steady_s()).items():
             if list(self._readings.values()).count(kind) < _MAX_READINGS:
-                self._wanted.claim(keys)
                 reading = Reading(
-                    keys=keys,
-                    distance=kind[1],
-                    wanted=self._wanted,
+                    claim=Claim(keys, kind[1], self._wanted, self._clock),
                     latest_setup=lambda: self._setup,
                     closed=self._closed,
                     cluster=self._cluster,

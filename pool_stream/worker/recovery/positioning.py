@@ -88,6 +88,9 @@ class Placing:
         ends = {partition.name: self._logs.written(partition) for partition in self._logs.inputs}
         return costs.of_loading(checkpoint.seals.values()) + costs.catch_up_s(checkpoint.cursors, ends)
 
+    def read_by_group(self) -> dict[Partition, int]:
+        return {one: min(offset, self._logs.readable(one)) for one, offset in self._logs.committed.items()}
+
     def is_outdated(self, copy: StoredPool) -> bool:
         """Whether a copy that is in use is better loaded anew, as after a long outage or a rollback."""
         survey = self._surveys[copy]
@@ -188,6 +191,10 @@ class _Logs:
     def oldest_time(self, partition: Partition) -> int | None:
         first = history.first_records(self._cluster, [partition]).get(partition)
         return first.timestamp()[1] if first else None
+
+    @cached_property
+    def committed(self) -> dict[Partition, int]:
+        return self._cluster.last_committed(self.inputs)
 
     @cached_property
     def checkpoint_offsets(self) -> dict[Partition, range]:

@@ -14,7 +14,7 @@ class Wanted:
         self._truncated: dict[Key, set[Partition]] = {}
         self._led: frozenset[Key] = frozenset()
         self._claimed: set[Key] = set()
-        self._distances: dict[Key, int] = {}  # see `reading.distance_of`
+        self._distances: dict[Key, int] = {}  # see `claim.distance_of`
         self._retry_at_s: dict[Key, float] = {}
 
     def __bool__(self) -> bool:
