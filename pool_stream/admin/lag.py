@@ -1,6 +1,7 @@
 """What waits in the input topics, as `status` gives it."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from pool_stream.background import in_background
 from pool_stream.config.model import Config
@@ -14,16 +15,19 @@ from pool_stream.kafka.watermarks import Lookup, Watermarks
 PATIENCE_S = 3  # `status` is needed most when Kafka is in trouble
 
 
-def ask_kafka(config: Config) -> Lookup:
+class Answer(NamedTuple):
+    lookup: Lookup
+    lacks_checkpoint_topic: bool = False
+
+
+def ask_kafka(config: Config) -> Answer:
     try:
-        watermarks = in_background(lambda: _watermarks(Cluster(config))).result(PATIENCE_S)
+        return in_background(lambda: _ask(Cluster(config))).result(PATIENCE_S)
     except TimeoutError:
         trouble = str(clients.trouble(config, "give the consumer lag", f"no answer within {PATIENCE_S} s"))
     except PoolStreamError as error:
         trouble = str(error)
-    else:
-        return Lookup(watermarks)
-    return Lookup(trouble=trouble)
+    return Answer(Lookup(trouble=trouble))
 
 
 def describe(lookup: Lookup, of_pools: Iterable[Mapping[str, int] | None]) -> KafkaStatus:
@@ -41,5 +45,7 @@ def describe(lookup: Lookup, of_pools: Iterable[Mapping[str, int] | None]) -> Ka
     return KafkaStatus(lag=lag, held_back=held_back, trouble=None)
 
 
-def _watermarks(cluster: Cluster) -> Watermarks:
-    return Watermarks.read(cluster, cluster.layout().of_role(RECALLS, OUTCOMES))
+def _ask(cluster: Cluster) -> Answer:
+    layout = cluster.layout()
+    watermarks = Watermarks.read(cluster, layout.of_role(RECALLS, OUTCOMES))
+    return Answer(Lookup(watermarks), cluster.config.topics.checkpoints not in layout.topics)

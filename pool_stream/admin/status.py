@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from pool_stream.admin import dead_letters, lag
+from pool_stream.admin import dead_letters, lag, recovery
 from pool_stream.admin.problems import problems
 from pool_stream.clock import wall_clock
 from pool_stream.config.model import Config
 from pool_stream.config.secrets import redactor
 from pool_stream.domain.pacing.planner import QueuePace
+from pool_stream.domain.phrases import no_checkpoint_topic
 from pool_stream.domain.pool.state import COUNTS, HALT, Item, must_review_is_full
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.status import (
@@ -57,7 +58,13 @@ class _Seen:
 
 
 def read_status(
-    config: Config, stores: Stores, kafka: Lookup = _KAFKA_NOT_ASKED, *, top: int = 0, quote_records: bool = True
+    config: Config,
+    stores: Stores,
+    kafka: Lookup = _KAFKA_NOT_ASKED,
+    *,
+    lacks_checkpoint_topic: bool = False,
+    top: int = 0,
+    quote_records: bool = True,
 ) -> Status:
     """A store that is down is reported, not raised."""
     now = wall_clock()
@@ -83,9 +90,15 @@ def read_status(
             tallies.append(notes[1])
     workers = _workers(config, boards)
     live = [worker for worker in workers.values() if worker.live]
+    warnings = list({subject: text for worker in live for subject, text in worker.warnings.items()}.values())
+    no_topic = redact(no_checkpoint_topic(config.topics.checkpoints))
+    if lacks_checkpoint_topic and not live:  # workers know better: their Kafka user may see what ours does not
+        warnings.append(no_topic)
 
     pools = {
-        pool_id: _pool(config, seen, workers, kafka.watermarks, now, with_top=top > 0)
+        pool_id: _pool(
+            config, seen, workers, kafka.watermarks, now, with_top=top > 0, has_topic=no_topic not in warnings
+        )
         for pool_id, seen in by_pool.items()
     }
     status = Status(
@@ -100,7 +113,7 @@ def read_status(
         workers=workers,
         pools=pools,
         problems=[],
-        warnings=list({subject: text for worker in live for subject, text in worker.warnings.items()}.values()),
+        warnings=warnings,
         skipped=dict(sum((Counter(worker.skipped) for worker in live), Counter())),
     )
     return replace(status, problems=problems(status))
@@ -157,6 +170,7 @@ def _pool(
     now: int,
     *,
     with_top: bool,
+    has_topic: bool,
 ) -> PoolStatus:
     rules = seen["primary"].copy.rules
     report = _live_report(seen, workers, now)
@@ -197,6 +211,7 @@ def _pool(
         counts={name: survey.counts[name] for name in COUNTS},
         active_store=role,
         stores={name: _store(one, seen, workers) for name, one in seen.items()},
+        restore=recovery.describe_restore(seen["primary"].survey, has_topic=has_topic),
         problems=found,
         queues=_queues(rules, survey, report.queues if report else {}),
         top=[describe_top(item) for item in top] if with_top else None,
@@ -252,14 +267,18 @@ def _store(one: _Seen, seen: Mapping[str, _Seen], workers: Mapping[str, WorkerSt
     # A store that is full, or has become a replica, still answers our reads. Only the workers notice.
     subject = f"redis {one.copy.link.role}"
     told = (worker.troubles.get(subject) for worker in workers.values() if worker.live)
+    # Not 0 until a backfill has ended, so that a script can wait for a replay by it.
+    backfill_left = max(1, one.survey.backfill_left) if one.survey.backfills else 0
     return CopyStatus(
         healthy=one.trouble is None,
         trouble=one.trouble or next(filter(None, told), None),
         set_up=one.trouble is None and not one.survey.empty_shards,
         size=one.survey.size,
         capacity=sum(shard.capacity for shard in one.copy.shards),
-        behind=sum(left.values()),
+        behind=sum(left.values()) + backfill_left,
         in_order=one.survey.in_order,
+        load=recovery.describe_load(one.survey),
+        backfill=recovery.describe_backfill(one.survey),
     )
 
 

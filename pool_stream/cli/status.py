@@ -27,7 +27,7 @@ def command(
         loaded = replace(loaded, pools={pool: rules_of(loaded, pool)})
     kafka = ask_kafka(loaded)  # before Redis, so that the time between the two is no lag
     with Stores(loaded) as stores:
-        status = read_status(loaded, stores, kafka)
+        status = read_status(loaded, stores, kafka.lookup, lacks_checkpoint_topic=kafka.lacks_checkpoint_topic)
     if all(one.state == "unavailable" for one in status.pools.values()):
         troubles = [store.trouble for store in status.stores.values()]
         if all(troubles):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.text import Text
 
 from pool_stream.cli.display import Cell, ago, score, table, text
-from pool_stream.domain.phrases import restoring_in_order
+from pool_stream.domain.phrases import format_estimate, recoveries
 from pool_stream.domain.pool import ranking
 from pool_stream.domain.pool.state import DROP_REASONS
 from pool_stream.domain.status import (
@@ -14,6 +14,7 @@ from pool_stream.domain.status import (
     DeadLetterStatus,
     KafkaStatus,
     PoolStatus,
+    RestoreStatus,
     Status,
     TopItem,
 )
@@ -30,6 +31,7 @@ def everything(status: Status) -> Iterator[Text]:
         yield must_review(urgent, status.at)
     yield from evidence(status)
     yield queues(status)
+    yield checkpoints(status)
     if len(status.stores) > 1:
         yield stores(status)
     if status.workers:
@@ -162,13 +164,22 @@ def _flood_rows(pool: PoolStatus) -> Iterator[Sequence[str]]:
         yield f"{items:,}", f"{pool.fairness_by} '{value}'"
 
 
+def checkpoints(status: Status) -> Text:
+    def row(restore: RestoreStatus | None) -> Sequence[Cell]:
+        if restore is None:
+            return ["-"] * 4
+        taken = ago(restore.checkpoint_at, status.at) if restore.checkpoint_at else text("none", "yellow")
+        time = format_estimate(restore.seconds) + ("" if restore.checkpoint_at else ", from history")
+        return taken, f"{restore.entries:,}", f"{restore.offsets:,}", time
+
+    return table(
+        ("pool", "checkpoint", ">entries to load", ">offsets to read", "a restore takes"),
+        ((pool_id, *row(pool.restore)) for pool_id, pool in status.pools.items()),
+    )
+
+
 def restores(status: Status) -> Iterator[Text]:
-    lines = [
-        text(restoring_in_order(pool_id, role, store.behind), "yellow")
-        for pool_id, pool in status.pools.items()
-        for role, store in pool.stores.items()
-        if store.in_order
-    ]
+    lines = [text(line, "yellow") for pool_id, pool in status.pools.items() for line in recoveries(pool_id, pool)]
     if lines:
         yield Text("\n").join(lines)
 
@@ -241,6 +252,8 @@ def _health(store: CopyStatus) -> Cell:
         return text("down", "red")
     if store.trouble:
         return text("in trouble", "red")
+    if store.load:
+        return text("loading", "yellow")
     return "ok" if store.set_up else text("empty", "red")
 
 

@@ -34,6 +34,8 @@ def command(
         display.warn("The primary store is down or catching up. This is the standby, which has only the best items.")
     elif survey.behind:
         display.warn("The pool is catching up with Kafka, and may lack some items.")
+    elif survey.backfills:
+        display.warn("The pool is reading old recalls, which may add items. `pool-stream status` shows its progress.")
     if items and len(items) < min(count, survey.size):
         display.warn(f"The pool holds {survey.size:,} items. The rest can't leave now, or are too large for one look.")
     if as_json:

@@ -1,7 +1,8 @@
 """Pieces of the sentences that tell an operator what is going on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from pool_stream.domain.status import PoolStatus
 from pool_stream.domain.times import format_duration
 from pool_stream.domain.wording import printable
 
@@ -19,6 +20,28 @@ def format_age(ms: float) -> str:
     """Rounded down to seconds, or from ten minutes on to minutes."""
     unit_ms = 1000 if ms < 600_000 else 60_000
     return format_duration(max(0, ms) // unit_ms * unit_ms)
+
+
+def format_estimate(seconds: float) -> str:
+    return "under 1s" if seconds < 1 else f"about {format_age(1000 * round(seconds))}"
+
+
+def recoveries(pool_id: str, pool: PoolStatus) -> Iterator[str]:
+    """The progress of what is being read into each store."""
+    for role, store in pool.stores.items():
+        if load := store.load:
+            yield loading(pool_id, role, load.pages_loaded, load.pages)
+        backfill = store.backfill
+        if store.in_order:
+            yield restoring_in_order(pool_id, role, store.behind - (backfill.offsets_left if backfill else 0))
+        if backfill:
+            left = backfill_left(backfill.offsets_left, backfill.offsets_to_search)
+            yield f"Pool {pool_id} is reading old recalls into the {role}, beside new ones. It has {left}."
+
+
+def loading(pool_id: str, role: str, pages_loaded: int, pages: int) -> str:
+    progress = f"{pages_loaded:,} of {counted(pages, 'page')}"
+    return f"Pool {pool_id} is being loaded into the {role} from its checkpoint: {progress}."
 
 
 def restoring_in_order(pool_id: str, role: str, offsets_left: int) -> str:

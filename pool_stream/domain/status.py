@@ -23,6 +23,29 @@ class QueueStatus(Struct, frozen=True, kw_only=True):
     last_outcome_at: str | None
 
 
+class LoadStatus(Struct, frozen=True, kw_only=True):
+    """A checkpoint on its way into a store."""
+
+    pages_loaded: int
+    pages: int
+
+
+class BackfillStatus(Struct, frozen=True, kw_only=True):
+    """Old recalls that are read beside live intake."""
+
+    offsets_left: int
+    offsets_to_search: int  # for withdrawals, before any of those is read
+
+
+class RestoreStatus(Struct, frozen=True, kw_only=True):
+    """What it would take to make the primary whole, if it were lost now."""
+
+    checkpoint_at: str | None  # None if it would start from history
+    entries: int  # to load
+    offsets: int  # to read, besides the pool's lag
+    seconds: float  # an estimate
+
+
 class CopyStatus(Struct, frozen=True, kw_only=True):
     """One store's copy of a pool."""
 
@@ -31,8 +54,10 @@ class CopyStatus(Struct, frozen=True, kw_only=True):
     set_up: bool
     size: int
     capacity: int
-    behind: int  # offsets short of a restore's goal, or of what the other store has applied
+    behind: int  # offsets short of a restore's goal, or of what the other store has applied; and those of a backfill
     in_order: bool  # the pool's owner alone is restoring it, in the order of the records' times
+    load: LoadStatus | None
+    backfill: BackfillStatus | None
 
 
 class TopItem(Struct, frozen=True, kw_only=True):
@@ -74,6 +99,7 @@ class PoolStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     counts: dict[str, int]
     active_store: str | None  # the one that these figures are from
     stores: dict[str, CopyStatus]
+    restore: RestoreStatus | None
     problems: dict[str, str]
     queues: dict[str, QueueStatus]
     top: list[TopItem] | None = None  # in the JSON only when it was asked for

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from confluent_kafka import KafkaError
 from confluent_kafka.admin import ConfigResource, ResourceType  # type: ignore[attr-defined]
 
-from pool_stream.config.model import MOST_REPLICAS, Topics
+from pool_stream.config.model import MOST_REPLICAS, Config, Topics
 from pool_stream.domain.phrases import listed
 from pool_stream.domain.times import format_duration
 from pool_stream.kafka import clients, history
@@ -16,7 +16,7 @@ from pool_stream.kafka.clients import BATCH_BYTES, KafkaTrouble
 from pool_stream.kafka.creation import fitting_min_insync
 from pool_stream.kafka.partitions import Topic
 from pool_stream.kafka.replication import INTERNAL_TOPICS, Replication, describe_replication
-from pool_stream.kafka.topic_names import needed_retention_ms, read_topic_names
+from pool_stream.kafka.topic_names import needed_input_retention_ms, needed_retention_ms, read_topic_names
 from pool_stream.kafka.topics import Cluster
 
 _NO_TOPIC_ID = "0"
@@ -43,6 +43,17 @@ class Flaw(NamedTuple):
     message: str
 
 
+class _Need(NamedTuple):
+    """How long a topic must keep its records."""
+
+    ms: int
+    level: Level  # of keeping less
+    who: str  # needs that, with a verb
+
+    def __str__(self) -> str:
+        return f"{self.who} {format_duration(self.ms)}"
+
+
 @dataclass(frozen=True, slots=True)
 class Verdict:
     flaws: list[Flaw]
@@ -59,11 +70,26 @@ def judge(cluster: Cluster, topics: Mapping[str, Topic], now_ms: int) -> Verdict
     for name, replicas in replication.replicas.items():
         flaws += _replicas(name, replicas, replication.brokers, configured)
     for name, of_topic in settings.items():
-        flaws += _cleanup(cluster, topics[name], of_topic, now_ms)
+        need = _need(cluster.config, name, has_checkpoints=configured.checkpoints in topics)
+        flaws += _cleanup(cluster, topics[name], of_topic, need, now_ms)
         flaws += _size(name, of_topic, configured)
         if name in replication.replicas:
             flaws += _durability(name, of_topic, replication.replicas[name])
     return Verdict(flaws, replication, unjudged)
+
+
+def short_of_history(cluster: Cluster, topics: Mapping[str, Topic], now_ms: int) -> list[str]:
+    """The input topics that keep too little for a restore from history. Raises KafkaTrouble if it can't tell."""
+    config = cluster.config
+    settings, unjudged = _describe_settings(cluster, [name for name in topics if _is_input(name, config.topics)])
+    if unjudged:
+        raise unjudged
+
+    def is_short(name: str) -> bool:
+        flaws = _cleanup(cluster, topics[name], settings[name], _need(config, name, has_checkpoints=False), now_ms)
+        return any(flaw.level == "error" for flaw in flaws)
+
+    return sorted(filter(is_short, settings))
 
 
 def shortest_retention_ms(cluster: Cluster) -> int | None:
@@ -145,46 +171,53 @@ def _durability(name: str, settings: Settings, replicas: int) -> Iterator[Flaw]:
 
 
 def _size(name: str, settings: Settings, configured: Topics) -> Iterator[Flaw]:
-    is_input = any(source.topic == name for source in (*configured.recalls, *configured.outcomes))
     largest = int(settings.get("max.message.bytes", BATCH_BYTES))
-    if not is_input and largest < BATCH_BYTES:
-        message = f"max.message.bytes is {largest}, so a round can be refused. Raise it to {BATCH_BYTES}."
+    if not _is_input(name, configured) and largest < BATCH_BYTES:
+        written = "a checkpoint" if name == configured.checkpoints else "a round"
+        message = f"max.message.bytes is {largest}, so {written} can be refused. Raise it to {BATCH_BYTES}."
         yield Flaw("error", name, Aspect.SIZE, message)
 
 
-def _cleanup(cluster: Cluster, topic: Topic, settings: Settings, now_ms: int) -> Iterator[Flaw]:
+def _is_input(name: str, configured: Topics) -> bool:
+    return any(source.topic == name for source in (*configured.recalls, *configured.outcomes))
+
+
+def _need(config: Config, name: str, *, has_checkpoints: bool) -> _Need:
+    if has_checkpoints and (name == config.topics.checkpoints or _is_input(name, config.topics)):
+        needed_ms = needed_input_retention_ms(config, has_checkpoints=True)
+        return _Need(needed_ms, "error", "a restore from a checkpoint needs")
+    if name in read_topic_names(config):
+        return _Need(needed_retention_ms(config), "error", "a restore of Redis reads back")
+    return _Need(needed_retention_ms(config), "warning", "`explain` and `verify` read back")
+
+
+def _cleanup(cluster: Cluster, topic: Topic, settings: Settings, need: _Need, now_ms: int) -> Iterator[Flaw]:
     policy = settings.get("cleanup.policy", "delete")
     if "compact" in policy.lower():
-        yield from _compaction(cluster, topic.name, policy, settings)
+        yield from _compaction(cluster, topic.name, policy, settings, need.ms)
     if "delete" in policy.lower():
-        yield from _retention(cluster, topic, settings, now_ms)
+        yield from _retention(cluster, topic, settings, need, now_ms)
 
 
-def _compaction(cluster: Cluster, name: str, policy: str, settings: Settings) -> Iterator[Flaw]:
+def _compaction(cluster: Cluster, name: str, policy: str, settings: Settings, needed_ms: int) -> Iterator[Flaw]:
     """Others may need an input topic compacted, as with change-data-capture. It then has to spare what we read."""
     message = f"cleanup.policy is {policy}, which removes records that share a key. Set it to delete"
-    configured = cluster.config.topics
-    if any(source.topic == name for source in (*configured.recalls, *configured.outcomes)):
-        needed_ms = needed_retention_ms(cluster.config)
+    if _is_input(name, cluster.config.topics):
         if int(settings.get("min.compaction.lag.ms", 0)) >= needed_ms:
             return
         message += f", or set min.compaction.lag.ms to {needed_ms} or more, which spares what a restore of Redis reads"
     yield Flaw("error", name, Aspect.COMPACTION, f"{message}.")
 
 
-def _retention(cluster: Cluster, topic: Topic, settings: Settings, now_ms: int) -> Iterator[Flaw]:
-    needed_ms = needed_retention_ms(cluster.config)
-    is_source = topic.name in read_topic_names(cluster.config)
-    level: Level = "error" if is_source else "warning"
-    reader = "a restore of Redis reads" if is_source else "`explain` and `verify` read"
-    need = f"{reader} back {format_duration(needed_ms)}"
+def _retention(cluster: Cluster, topic: Topic, settings: Settings, need: _Need, now_ms: int) -> Iterator[Flaw]:
+    needed_ms, level, _ = need
     kept_ms = int(settings.get("retention.ms", -1))
     kept_bytes = int(settings.get("retention.bytes", -1))
     if 0 <= kept_ms < needed_ms:
         cause = f"It keeps records for {format_duration(kept_ms)}, but {need}."
         yield Flaw(level, topic.name, Aspect.RETENTION, f"{cause} Raise retention.ms to {needed_ms} or more.")
     elif kept_bytes >= 0:
-        age_ms = _age_of_oldest(cluster, topic, now_ms) if is_source else None
+        age_ms = _age_of_oldest(cluster, topic, now_ms) if level == "error" else None
         if age_ms is not None and age_ms < needed_ms:
             reach = f"a partition reaches back only {format_duration(age_ms)}"
             message = f"retention.bytes is {kept_bytes} and {reach}, but {need}. Raise it, or set it to -1."

@@ -5,7 +5,7 @@ from functools import cache
 import jinja2
 from msgspec.structs import replace
 
-from pool_stream.domain.phrases import format_age, restoring_in_order
+from pool_stream.domain.phrases import format_age, format_estimate, recoveries
 from pool_stream.domain.status import (
     Status,
 )
@@ -31,7 +31,7 @@ _LIMITS = {
     "unowned": "No live worker owns the pool.",
 }
 _WHEN_FULL = {"restoring": "The pool is behind Kafka, and reads on as must-review items leave."}
-_TONES = {"running": "good", "paused": "calm", "starting": "calm", "restoring": "warn"}
+_TONES = {"running": "good", "paused": "calm", "starting": "calm", "restoring": "warn", "loading": "warn"}
 
 
 def render(everything: Status, pool_id: str, chosen: Status, timeline: Timeline, worker_id: str) -> str:
@@ -48,7 +48,7 @@ def render(everything: Status, pool_id: str, chosen: Status, timeline: Timeline,
         pool=pool,
         charts=charts(timeline),
         troubles=troubles,
-        restores=[restoring_in_order(pool_id, role, one.behind) for role, one in pool.stores.items() if one.in_order],
+        restores=list(recoveries(pool_id, pool)),
         max_troubles=MAX_TROUBLES,
         worker_id=worker_id,
         limits=_LIMITS | (_WHEN_FULL if "must_review_capacity" in pool.problems else {}),
@@ -72,5 +72,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": _figure, "printable": printable}
+    environment.filters |= {"estimate": format_estimate, "figure": _figure, "printable": printable}
     return environment.get_template("status.html")

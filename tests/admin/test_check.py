@@ -43,7 +43,8 @@ def test_offline_it_reads_kafka_properties_and_needs_no_server(deployment, cli, 
 
 def test_missing_topics_fail_only_when_they_may_not_be_created(deployment, cli):
     deployment.configure({"video": pool(**SMALL)}, create=False)
-    (missing,) = complaints(cli("check", "--json"))
+    missing, no_checkpoints = complaints(cli("check", "--json"))
+    assert no_checkpoints.startswith("warning checkpoints") and "`pool-stream run` does that" in no_checkpoints
     assert missing.startswith("warning topics") and deployment.recalls in missing
     deployment.configure(create=False, topics=deployment.settings["topics"] | {"create": False})
     assert "Create them" in cli("check", status=1).out
@@ -56,7 +57,8 @@ def test_each_unfit_topic_is_named_with_its_mend(deployment, cli, name, kafka_bo
     deployment.configure({"video": pool(**SMALL)}, create=False)
     unfit = {
         "recalls": {"retention.bytes": "1000000"},
-        "outcomes": {"retention.ms": "3600000"},
+        "outcomes": {"retention.ms": "1800000"},
+        "checkpoints": {"cleanup.policy": "compact,delete", "retention.ms": "3600000"},
         "journal": {"cleanup.policy": "compact"},
         "drops": {"retention.ms": "60000"},
         "dead-letters": {"retention.bytes": "1000000"},
@@ -76,8 +78,9 @@ def test_each_unfit_topic_is_named_with_its_mend(deployment, cli, name, kafka_bo
 
     starts = [
         "error journal: The journal had 1 partitions and now has 2",
+        f"error topic {name}.checkpoints: cleanup.policy is compact,delete",
         f"error topic {name}.journal: cleanup.policy is compact",
-        f"error topic {name}.outcomes: It keeps records for 1h, but a restore of Redis reads back 2d",
+        f"error topic {name}.outcomes: It keeps records for 30m, but a restore from a checkpoint needs 1h",
         f"error topic {name}.recalls: retention.bytes is 1000000 and a partition reaches back only",
         f"error topic {name}.video.q: max.message.bytes is 10000",
         f"warning topic {name}.dead-letters: retention.bytes is 1000000, so a flood",

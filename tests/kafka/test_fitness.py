@@ -15,6 +15,7 @@ from pool_stream.domain.errors import UsageError
 from pool_stream.kafka import fitness
 from pool_stream.kafka.clients import KafkaTrouble
 from pool_stream.kafka.partitions import Topic
+from pool_stream.kafka.topic_names import needed_input_retention_ms
 from pool_stream.kafka.topics import Cluster
 from tests.support.brokers import ThreeBrokers
 from tests.support.deployment import Deployment, pool, recall
@@ -178,7 +179,7 @@ def test_brokers_that_give_no_topic_ids_are_too_old():
 
 def test_only_an_input_topic_may_be_compacted_and_only_if_it_spares_what_a_restore_reads(deployment):
     deployment.configure({"video": pool()})
-    needed_ms = fitness.needed_retention_ms(deployment.config)
+    needed_ms = needed_input_retention_ms(deployment.config, has_checkpoints=True)
     journal = deployment.config.topics.journal
     for topic, lag_ms in ((deployment.recalls, needed_ms), (deployment.outcomes, needed_ms - 1), (journal, needed_ms)):
         alter(deployment, topic, "min.compaction.lag.ms", str(lag_ms))
@@ -192,6 +193,19 @@ def test_only_an_input_topic_may_be_compacted_and_only_if_it_spares_what_a_resto
     assert deployment.outcomes in of_outcomes and f"min.compaction.lag.ms to {needed_ms} or more" in of_outcomes
 
 
+def test_with_checkpoints_only_the_journal_must_keep_the_history(deployment):
+    topics = deployment.configure({"video": pool()}).config.topics
+    names = [deployment.recalls, deployment.outcomes, topics.checkpoints, topics.journal]
+    for name in names:
+        alter(deployment, name, "retention.ms", "3600000")
+    wait_for(lambda: {one["retention.ms"] for one in deployment.cluster.settings(names).values()} == {"3600000"}, "it")
+    (complaint,) = complaints(deployment)
+    assert complaint.startswith(f"error topic {topics.journal}: It keeps records for 1h, but a restore of Redis")
+
+    alter(deployment, topics.checkpoints, "retention.ms", "3599000")
+    wait_for(lambda: complaints(deployment)[0].startswith(f"error topic {topics.checkpoints}: It keeps"), "the error")
+
+
 def test_a_worker_shows_what_breaks_a_promise_until_it_is_mended(deployment):
     deployment.configure({"video": pool()})
     alter(deployment, deployment.recalls, "cleanup.policy", "compact")
@@ -203,9 +217,9 @@ def test_a_worker_shows_what_breaks_a_promise_until_it_is_mended(deployment):
     wait_for(lambda: compacted in worker.get("")[1], "the page")
     assert scrape(worker).sum("worker_troubles", about="topics") == 1
 
-    alter(deployment, deployment.outcomes, "retention.ms", "3600000")
+    alter(deployment, deployment.outcomes, "retention.ms", "1800000")
     alter(deployment, deployment.recalls, "cleanup.policy", "delete")
-    wait_for(lambda: "for 1h" in (shown := json.dumps(worker.status())) and compacted not in shown, "the new trouble")
+    wait_for(lambda: "for 30m" in (shown := json.dumps(worker.status())) and compacted not in shown, "the new trouble")
     alter(deployment, deployment.outcomes, "retention.ms", "-1")
     wait_for(lambda: not scrape(worker).sum("worker_troubles"), "the trouble to end")
 

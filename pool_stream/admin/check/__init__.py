@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pool_stream.admin.check import brokers, deployments, schemas, stores
+from pool_stream.admin.check import brokers, checkpoints, deployments, schemas, stores
 from pool_stream.admin.check.findings import Finding
 from pool_stream.config.model import Config
 from pool_stream.kafka import registry
@@ -22,6 +22,7 @@ def check(config: Config, *, offline: bool) -> Iterator[Finding]:
             kafka_answers &= (finding.level, finding.subject) != ("error", "kafka")
             yield finding
         if kafka_answers:
+            yield from checkpoints.check(config)
             yield from deployments.check(config)
         yield from schemas.check(config)
         yield from stores.check(config)

@@ -9,12 +9,11 @@ from pool_stream.admin.pools import listed
 from pool_stream.clock import wall_clock
 from pool_stream.config.model import Config
 from pool_stream.domain.partition import JOURNAL
-from pool_stream.domain.times import format_duration
 from pool_stream.kafka import clients, fitness, history, journal
 from pool_stream.kafka.clients import Forbidden, KafkaTrouble
 from pool_stream.kafka.partitions import Topic
 from pool_stream.kafka.replication import Replication
-from pool_stream.kafka.topic_names import all_topic_names, needed_retention_ms, needed_topic_names
+from pool_stream.kafka.topic_names import all_topic_names, needed_topic_names
 from pool_stream.kafka.topics import Cluster
 from pool_stream.kafka.transactions import Transactor
 
@@ -83,8 +82,7 @@ def _fitness(cluster: Cluster, topics: Mapping[str, Topic]) -> Iterator[Finding]
     if verdict.unjudged:
         yield Finding("error", "topics", str(verdict.unjudged))
     elif not verdict.flaws:
-        needed = format_duration(needed_retention_ms(cluster.config))
-        yield Finding("ok", "topics", f"{len(topics):,} topics keep their records whole for at least {needed}.")
+        yield Finding("ok", "topics", f"{len(topics):,} topics keep their records whole for as long as is needed.")
         yield Finding("ok", "topics", _replication(verdict.replication))
 
 

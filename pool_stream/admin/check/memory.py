@@ -138,6 +138,7 @@ def _judge(node: Node, need: Need) -> Finding:
         f"{show(node.address)} needs about {_size(total)} with full pools: {parts}, "
         f"a quarter more as headroom, and {_size(others)} in other use."
     )
+    message += " While a checkpoint is taken, the entries that change are held twice."
     if not need.is_sampled:
         message += " An empty pool's payloads are not counted."
     if need.tallies:
