@@ -53,6 +53,27 @@ groups:
           summary: "A Redis is down, full or refusing."
           runbook: docs/runbook.md#poolstreamredistrouble
 
+      - alert: PoolStreamCheckpointOld
+        # Or missing: then the pool has a period and no age.
+        expr: |
+          group by (job, pool) (
+            pool_stream_pool_checkpoint_period_seconds
+            unless pool_stream_pool_checkpoint_age_seconds < 2 * pool_stream_pool_checkpoint_period_seconds
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has no recent checkpoint."
+          runbook: docs/runbook.md#poolstreamcheckpointold
+
+      - alert: PoolStreamRestoreCostly
+        expr: max by (job, pool) (pool_stream_pool_restore_seconds) > 120
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Restoring pool {{ $labels.pool }} would take over two minutes."
+          runbook: docs/runbook.md#poolstreamrestorecostly
+
       - alert: PoolStreamTransactionsFailing
         expr: |
           sum by (job) (rate(pool_stream_transactions_total{result!="committed"}[5m]))

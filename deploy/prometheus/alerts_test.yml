@@ -418,3 +418,49 @@ tests:
             exp_annotations:
               summary: "Records wait for a schema that the registry does not give."
               runbook: docs/runbook.md#poolstreamregistryaway
+
+  - name: a checkpoint is old by its own period, and a new pool has time for its first
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_pool_checkpoint_period_seconds{job="j", pool="short"}', values: 900x40}
+      - {series: 'pool_stream_pool_checkpoint_age_seconds{job="j", pool="short"}', values: 0+60x40}
+      - {series: 'pool_stream_pool_checkpoint_period_seconds{job="j", pool="usual"}', values: 3600x40}
+      - {series: 'pool_stream_pool_checkpoint_age_seconds{job="j", pool="usual"}', values: 0+60x40}
+      - {series: 'pool_stream_pool_checkpoint_period_seconds{job="j", pool="new"}', values: 3600x40}
+      - {series: 'pool_stream_pool_checkpoint_age_seconds{job="j", pool="new"}', values: _x2 0+60x38}
+      - {series: 'pool_stream_pool_checkpoint_period_seconds{job="j", pool="never"}', values: 3600x40}
+    alert_rule_test:
+      - {alertname: PoolStreamCheckpointOld, eval_time: 4m, exp_alerts: []}
+      - alertname: PoolStreamCheckpointOld
+        eval_time: 34m
+        exp_alerts:
+          - exp_labels: {job: j, pool: never, severity: warning}
+            exp_annotations:
+              summary: "Pool never has no recent checkpoint."
+              runbook: docs/runbook.md#poolstreamcheckpointold
+      - alertname: PoolStreamCheckpointOld
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: {job: j, pool: never, severity: warning}
+            exp_annotations:
+              summary: "Pool never has no recent checkpoint."
+              runbook: docs/runbook.md#poolstreamcheckpointold
+          - exp_labels: {job: j, pool: short, severity: warning}
+            exp_annotations:
+              summary: "Pool short has no recent checkpoint."
+              runbook: docs/runbook.md#poolstreamcheckpointold
+
+  - name: a cost that the next checkpoint ends is let pass
+    interval: 1m
+    input_series:
+      - {series: 'pool_stream_pool_restore_seconds{job="j", pool="video"}', values: 130+10x20}
+      - {series: 'pool_stream_pool_restore_seconds{job="j", pool="audio"}', values: 130x9 40 130x9}
+    alert_rule_test:
+      - {alertname: PoolStreamRestoreCostly, eval_time: 14m, exp_alerts: []}
+      - alertname: PoolStreamRestoreCostly
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: j, pool: video, severity: warning}
+            exp_annotations:
+              summary: "Restoring pool video would take over two minutes."
+              runbook: docs/runbook.md#poolstreamrestorecostly

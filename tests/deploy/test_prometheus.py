@@ -78,6 +78,8 @@ def test_its_sums_are_the_topics_counts_and_every_query_finds_data(deployment):
         deployment.change(paused=False)
         deployment.review(deployment.wait_for_dispatches(50))
 
+        deployment.checkpoint()
+
         counts = {
             "recalls_total": len(deployment.messages(deployment.recalls)) - 4,
             "dispatches_total": len(deployment.dispatches()),

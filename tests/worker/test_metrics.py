@@ -13,10 +13,12 @@ from hypothesis import strategies as st
 
 from pool_stream.demo.servers import LocalKafka
 from pool_stream.domain.pool.state import Drop, Item
+from pool_stream.domain.recovery import costs
 from pool_stream.kafka.creation import JOURNAL_PARTITIONS
 from pool_stream.worker.telemetry import catalog, health
 from pool_stream.worker.telemetry.export import Exporter
 from pool_stream.worker.worker import Worker
+from tests.kafka.test_fitness import alter
 from tests.support.deployment import Deployment, now_ms, pool, recall
 from tests.support.http import Scrape, Served, scrape
 from tests.support.waiting import wait_for
@@ -183,3 +185,27 @@ def test_a_worker_whose_port_is_taken_says_so_and_works(deployment):
 def test_a_bad_address_is_a_usage_error(deployment):
     done = deployment.configure({"video": pool()}, create=False).command("run", "--http", "nine", check=False)
     assert (done.returncode, done.stderr) == (2, "error: --http takes HOST:PORT, such as 127.0.0.1:9465, or `off`.\n")
+
+
+def test_the_owner_gives_the_checkpoints_age_a_restores_cost_and_a_backfills_rest(deployment, tmp_path):
+    deployment.configure({"video": pool(paused=True)})
+    alter(deployment, deployment.outcomes, "retention.ms", "3600000")
+    gate = tmp_path / "gate"
+    worker = Served(deployment, module="tests.support.gated", environment={"BACKFILL_AFTER": str(gate)})
+    deployment.wait_for_state("paused")
+    deployment.send(map(recall, range(1000)))
+    seen = wait_for(lambda: (now := scrape(worker)).sum("pool_restore_offsets") == 1000 and now, "the history's cost")
+    assert seen.sum("pool_restore_seconds") == pytest.approx(1000 * costs.READ_OWN_S)
+    assert seen.sum("pool_checkpoint_period_seconds", pool="video") == 900
+    assert not seen.find("pool_checkpoint_age_seconds")
+
+    (seal,) = deployment.checkpoint()
+    deployment.send(map(recall, range(10)))
+    seen = wait_for(lambda: (now := scrape(worker)).sum("pool_restore_offsets") == 10 and now, "the lower cost")
+    assert seen.sum("pool_restore_seconds") == pytest.approx(1000 * costs.LOAD_ITEM_S + 10 * costs.READ_OWN_S)
+    assert 0 < seen.sum("pool_checkpoint_age_seconds", pool="video") <= (now_ms() - seal.at) / 1000
+
+    deployment.command("replay", "video", "--from", "earliest", "--no-wait")
+    wait_for(lambda: scrape(worker).sum("pool_backfill_offsets", store="primary") == 1010, "the backfill")
+    gate.touch()
+    wait_for(lambda: [one.value for one in scrape(worker).find("pool_backfill_offsets")] == [0], "its end")

@@ -198,12 +198,52 @@ MUST_REVIEW_AGE = _declare(
     "Time since the first recall of the oldest must-review item that has no outcome, whether it waits in the pool or "
     "in a queue; 0 if there is none. One that passes `review_timeout` leaves this figure, and is counted as a timeout.",
 )
-PROBLEMS = _declare(POOLS, "pool_problems", "pool", "Losses in Kafka that wait for `acknowledge`. `status` names them.")
+PROBLEMS = _declare(
+    POOLS,
+    "pool_problems",
+    "pool",
+    "Losses in Kafka, and checkpoints that were passed over, that wait for `acknowledge`. `status` names them.",
+)
 ACTIVE_STORE = _declare(
     POOLS, "pool_active_store", "pool store", "1 for the store that the pool dispatches from: `primary` or `standby`."
 )
 BEHIND = _declare(
-    POOLS, "pool_catch_up_offsets", "pool store", "Offsets that the pool has yet to read to be whole in this store."
+    POOLS,
+    "pool_catch_up_offsets",
+    "pool store",
+    "Offsets that this store has yet to catch up on, besides a backfill's.",
+)
+BACKFILL = _declare(
+    POOLS,
+    "pool_backfill_offsets",
+    "pool store",
+    "Offsets of old recalls that are yet to be read beside new ones: for a `replay`, a new pool or topic, or a long "
+    "restore from history. It stands still at first, while they are searched for withdrawals.",
+)
+CHECKPOINT_AGE = _declare(
+    POOLS,
+    "pool_checkpoint_age_seconds",
+    "pool",
+    "Time since the pool's latest checkpoint began. Absent if it has none. This and the next three are also absent "
+    "while Kafka does not answer, or the primary does not have the pool or is not the active store.",
+)
+CHECKPOINT_PERIOD = _declare(
+    POOLS,
+    "pool_checkpoint_period_seconds",
+    "pool",
+    "The age at which the next checkpoint is due at the latest: an hour, or a quarter of the shortest retention.",
+)
+RESTORE_TIME = _declare(
+    POOLS,
+    "pool_restore_seconds",
+    "pool",
+    "An estimate of how long loading and reading would take to make the pool whole, if Redis were lost now.",
+)
+RESTORE_OFFSETS = _declare(
+    POOLS,
+    "pool_restore_offsets",
+    "pool",
+    "The input offsets that such a restore would read again: since the checkpoint, or all the history without one.",
 )
 IN_ORDER = _declare(
     POOLS,
@@ -253,9 +293,9 @@ TROUBLES = _declare(
     "about",
     "Open troubles, which the log and `status` spell out: about `kafka`, `redis`, `transactions`, the consumer "
     "`group` or its `offsets`, a `pool`, `topics`, the `journal`, `retention`, `truncation`, an `upstream` producer's "
-    "open transaction, a pool's `lag`, `records` that met a fault of ours, another `deployment` on our topics or the "
-    "`search` for one, the schema `registry`, the status `page`, a refused `reload`, or settings that wait for a "
-    "`restart`.",
+    "open transaction, a pool's `lag`, its `checkpoints`, `records` that met a fault of ours, another `deployment` on "
+    "our topics or the `search` for one, the schema `registry`, the status `page`, a refused `reload`, or settings "
+    "that wait for a `restart`.",
 )
 MAPPING_WARNINGS = _declare(
     WORKERS,

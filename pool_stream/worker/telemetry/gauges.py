@@ -75,6 +75,7 @@ def _samples(owned: Owned, copy: StoredPool, now: int) -> Iterator[Sample]:
     for role, seen in owned.surveys.items():
         if seen.in_order:
             yield catalog.IN_ORDER, (pool, role), 1
+        yield catalog.BACKFILL, (pool, role), seen.backfill_left
         yield catalog.BEHIND, (pool, role), sum((seen.behind | {owned.journal.name: owned.journal_lag(role)}).values())
     if survey:
         yield from _contents(copy, survey, now)

@@ -26,6 +26,7 @@ from pool_stream.worker.session import Session
 from pool_stream.worker.telemetry import catalog
 from pool_stream.worker.telemetry.catalog import Sample
 from pool_stream.worker.telemetry.reporter import Reporter, must_review_subject
+from pool_stream.worker.telemetry.restore_costs import RestoreCosts
 from pool_stream.worker.telemetry.troubles import kind_of
 
 PATIENCE_S = 15.0  # an idle pool's cursors stand still for up to 7 s
@@ -80,6 +81,7 @@ class LagWatcher:
         self._clock = clock
         self._session = session
         self._sources = sources
+        self._restore_costs = RestoreCosts(cluster, clock)
         self._written = Sightings()
         self._stable = Sightings()
         self._reported: set[str] = set()
@@ -110,7 +112,8 @@ class LagWatcher:
         self._stable.add(watermarks.stable, now)
         surveys = self._survey()  # after the watermarks, so that the look-up's time is no lag
         self._report(self._held_back(watermarks, now) | self._behind(watermarks, surveys, now))
-        return Reading(watermarks, at=now, samples=list(self._samples(watermarks, surveys, now)))
+        samples = [*self._samples(watermarks, surveys, now), *self._restore_costs.samples(surveys)]
+        return Reading(watermarks, at=now, samples=samples)
 
     def _survey(self) -> dict[StoredPool, Survey]:
         surveys = self._reporter.answered(run_all({copy: queries.survey(copy, 0) for copy in self._sources()}))
