@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from pool_stream.domain.pool.state import Cutoff, Item
+from pool_stream.domain.recovery.checkpoints import Backfills
 
 MAX_EVENTS = 200  # of each kind; the latest are kept
 
@@ -19,7 +20,7 @@ class Recalled(Event):
     labels: dict[str, Any]
     position: str
     written_at: int
-    is_unread: bool  # the pool's cursor had not passed it
+    is_unread: bool  # the pool's cursor had not passed it, or a backfill has yet to read it
     action: str
 
 
@@ -116,6 +117,7 @@ class Held:
     cutoff: Cutoff | None
     is_whole: bool
     cursors: dict[str, int]
+    backfills: Backfills = field(default_factory=dict)
     item: Item | None = None
     rank: int | None = None
     remembered: Item | None = None  # evicted, and not yet forgotten
@@ -141,6 +143,9 @@ class Evidence:
     notes: list[str] = field(default_factory=list)
     left_out: int = 0
     unreadable: list[str] = field(default_factory=list)  # positions of records that may be about it
+    awaiting_backfill: set[str] = field(default_factory=set)  # positions of its records
+    are_recalls_cut: bool = False  # retention has removed records of a recall topic
+    are_recalls_left_out: bool = False  # the search began after the oldest that Kafka has
     _events: dict[type, list[Any]] = field(default_factory=dict)
 
     def add(self, event: Event) -> None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from pool_stream.admin.explain import standing
 from pool_stream.admin.explain.evidence import (
+    MAX_EVENTS,
     DeadLettered,
     Dispatched,
     Dropped,
@@ -81,7 +82,7 @@ def _by_committed_records(rules: PoolRules, evidence: Evidence, now: int) -> Fat
     recalls = [one for one in evidence.all(Recalled) if one.position not in refused]
     settled = max(until, drop.recalled_at + 1 if drop else 0)
     if pending := [one for one in recalls if one.at >= settled and not one.withdraw]:
-        return _unsettled(rules, held, pending[-1])
+        return _unsettled(rules, evidence, pending[-1])
     delete = next((one for one in reversed(recalls) if one.action == DELETE), None)
     if drop:
         earlier = _dispatched(evidence, dispatch, now) if dispatch else None
@@ -104,6 +105,8 @@ def _by_committed_records(rules: PoolRules, evidence: Evidence, now: int) -> Fat
         withdrawn = f"It was withdrawn at {format_time(recalls[-1].at)}"
         summary = f"{withdrawn}. {unrecalled}" if skipped else f"{withdrawn}, and no recall of it was found."
         return Fate("withdrawn", summary).adding(forgotten)
+    if held and held.has_withdrawal:
+        return Fate("withdrawn", f"The pool remembers a withdrawal of it from before the range searched. {unrecalled}")
     if skipped:
         return Fate("skipped", unrecalled)
     if evidence.all(Updated):
@@ -127,13 +130,32 @@ def _waiting(rules: PoolRules, evidence: Evidence, held: Held, item: Item, now: 
     else:
         summary += f" It expires at {format_time(item.recalled_at + rules.max_age_ms)}."
     more = standing.of_waiting(rules, evidence, held, item)
-    return Fate("waiting", summary).adding([*more, "The pool is paused." * rules.paused])
+    return Fate("waiting", summary).adding(
+        [*more, _unseen_recalls(evidence, item), "The pool is paused." * rules.paused]
+    )
 
 
-def _unsettled(rules: PoolRules, held: Held | None, recall: Recalled) -> Fate:
+def _unseen_recalls(evidence: Evidence, item: Item) -> str:
+    """With checkpoints, a pool holds items for longer than the topics keep their records."""
+    times = [one.at for one in evidence.all(Recalled) if not one.withdraw]
+    if (times and times[0] <= item.first_recalled_at) or len(times) >= MAX_EVENTS:
+        return ""
+    which = f"its {'earlier ' * bool(times)}recalls, from {format_time(item.first_recalled_at)} on,"
+    if evidence.are_recalls_left_out:
+        return f"The pool holds it, but {which} are not in the range searched."
+    return f"The pool holds it, but {which} are no longer retained in Kafka." if evidence.are_recalls_cut else ""
+
+
+def _unsettled(rules: PoolRules, evidence: Evidence, recall: Recalled) -> Fate:
+    held = evidence.held
     its = f"Its recall of {format_time(recall.at)}"
     if recall.at < (rules.ignore_before or 0):
         return Fate("skipped", f"{its} is from before the pool's ignore_before.")
+    if recall.position in evidence.awaiting_backfill:
+        return Fate(
+            "unread",
+            f"{its} is among old recalls that the pool has yet to read. `pool-stream status` shows its progress.",
+        )
     if recall.is_unread:
         return Fate("unread", f"{its} is in Kafka, and no worker has read it yet. `pool-stream status` shows the lag.")
     if held is None or not held.is_sure:

@@ -4,6 +4,7 @@ from pool_stream.admin.explain.evidence import Dispatched, Dropped, Evidence, He
 from pool_stream.admin.pools import readable_copy
 from pool_stream.clock import wall_clock
 from pool_stream.domain.errors import PoolStreamError
+from pool_stream.domain.phrases import backfill_left
 from pool_stream.domain.pool import ranking
 from pool_stream.domain.pool.state import NO_MARK
 from pool_stream.domain.rules import PoolRules
@@ -44,11 +45,15 @@ def _look(stores: Stores, rules: PoolRules, evidence: Evidence) -> None:
         cutoff=survey.cutoff,
         is_whole=not survey.behind,
         cursors=survey.cursors,
+        backfills=survey.backfills,
         item=item,
         rank=rank,
         remembered=evicted if is_remembered else None,
         has_withdrawal=mark.withdrawal is not None,
         floods=bounds.floods(copy, survey, now),
     )
+    if survey.backfills:
+        left = backfill_left(survey.backfill_left, survey.unchecked)
+        evidence.notes.append(f"The pool is reading old recalls, so this answer may change. It has {left}.")
     if not copy.is_primary:
         evidence.notes.append("The primary store is down or catching up. The standby holds only the best items.")

@@ -18,6 +18,7 @@ from pool_stream.admin.explain.evidence import (
     Updated,
 )
 from pool_stream.admin.explain.needle import needle
+from pool_stream.admin.recovery import awaits_backfill
 from pool_stream.config.model import Config
 from pool_stream.domain.partition import JOURNAL, OUTCOMES, RECALLS, Partition
 from pool_stream.domain.records.decoder import TopicDecoder
@@ -44,9 +45,10 @@ def search(config: Config, evidence: Evidence, position: Position, progress: Cal
     partitions = _partitions(config, layout, evidence.pool_id)
     position.check_names(partitions)
     # Offsets narrow only the partitions that they name. The journal is read whole: it has the rules' text.
-    starts = cluster.earliest(partitions) | position.resolve(
-        cluster, [partition for partition in partitions if partition.role != JOURNAL]
-    )
+    earliest = cluster.earliest(partitions)
+    starts = earliest | position.resolve(cluster, [partition for partition in partitions if partition.role != JOURNAL])
+    evidence.are_recalls_cut = any(earliest[partition] for partition in layout.of_role(RECALLS))
+    evidence.are_recalls_left_out = any(starts[one] > earliest[one] for one in layout.of_role(RECALLS))
     # In this order, or a record that arrives between the two would seem to be behind a transaction.
     written = cluster.written(layout.of_role(RECALLS, OUTCOMES))
     ends = cluster.ends(partitions)
@@ -201,6 +203,10 @@ class _Finder:
             evidence.add(Reported(record.reviewed_at, record.closed, record.verdict, record.dispatch_id, position))
             return
         is_unread = evidence.held is not None and record.offset >= evidence.held.cursors.get(partition.name, 0)
+        if evidence.held and awaits_backfill(evidence.held.backfills, partition.name, record.offset):
+            is_unread = True
+            if len(evidence.awaiting_backfill) < _MAX_POSITIONS:
+                evidence.awaiting_backfill.add(position)
         if record.action == UPDATE:
             effect = "unread" if is_unread else "unknown"
             evidence.add(Updated(record.recalled_at, record.labels, position, record.written_at, effect))

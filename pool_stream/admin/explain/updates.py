@@ -50,12 +50,12 @@ class _Story:
         self._saw_all = all(topic.complete for topic in evidence.searched.values()) and not evidence.left_out
 
     def verdict(self, update: Updated) -> _Verdict:
-        if update.effect == "unread":
-            return "unread", "the pool has not read that far"
         if update.position in self._refused:
             return "refused", "it became a dead letter"
         if self._item and _has_labels_of(self._item, update):
             return _APPLIED
+        if update.effect == "unread":  # only now, since a replay has yet to read what the pool has read before
+            return "unread", "the pool has not read that far"
         if cause := self._why_absent(update):
             return "unmatched", cause
         if dispatch := next((one for one in self._dispatches if one.at >= update.written_at), None):

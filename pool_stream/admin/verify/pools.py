@@ -3,6 +3,7 @@
 import sqlite3
 from dataclasses import dataclass, field
 
+from pool_stream.admin.recovery import awaits_backfill
 from pool_stream.admin.verify.reading import Progress, Reading
 from pool_stream.admin.verify.report import Report
 from pool_stream.domain.partition import Partition
@@ -35,6 +36,10 @@ class _Pool:
     def read_up_to(self, partition: Partition) -> int:
         """The least of all surveys, since a pool that was lost meanwhile proves nothing."""
         return min(0 if survey.empty_shards else survey.cursors.get(partition.name, 0) for survey in self.surveys)
+
+    def awaits_backfill(self, partition: Partition, offset: int) -> bool:
+        """In any survey, since the items may have been looked at before the backfill got there."""
+        return any(awaits_backfill(survey.backfills, partition.name, offset) for survey in self.surveys)
 
 
 class Pools:
@@ -136,7 +141,7 @@ class Pools:
             recall = (
                 f"item {shown(item_id)} of pool {shown(pool_id)}, recalled at {format_time(at)} ({partition}:{offset})"
             )
-            if offset >= cursors[number]:
+            if offset >= cursors[number] or pool.awaits_backfill(partition, offset):
                 report.skip("unread")
             elif offset < self._past.starts.get((pool_id, partition.name), offset + 1):
                 report.skip("before_start")

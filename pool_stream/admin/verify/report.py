@@ -17,7 +17,7 @@ VIOLATIONS = {
 }
 
 UNJUDGED = {
-    "unread": "records that no worker has taken in yet, or that a restoring pool has yet to read",
+    "unread": "records that no worker has taken in yet, or that a restore or a backfill has yet to read",
     "unpublished": "recalls that may be among drops that wait for their pool's owner; is a worker running?",
     "unreachable": "recalls for which Redis could not be asked",
     "ignored": "recalls from before their pool's ignore_before",
