@@ -31,6 +31,7 @@ topics:
     #   constants: {action: delete}  # example: takes the item out, and no recall brings it back for max_age
     #   fields: {item_id: video.id}  # example
   outcomes: [review-outcomes]  # where the review system reports finished items
+  # checkpoints: pool-stream.checkpoints  # copies of the pools, from which Redis is restored
   # create: true  # false reports missing topics instead of creating them
 
 # http: 127.0.0.1:9464  # metrics, health and the status page; null turns them off

@@ -48,10 +48,10 @@ def test_a_bad_formula_is_rolled_back_on_a_live_pool(deployment, cli, own_redis,
     assert "has offsets 0 to 2001" in cli("replay", "video", "--from", f"{deployment.recalls}:0:9999", status=2).err
 
     worker.stop()
-    assert "rewound by 2,001 offsets, but no worker is running" in cli("replay", "video", "--from", "earliest").out
+    assert "read 2,001 offsets again, but no worker is running" in cli("replay", "video", "--from", "earliest").out
     deployment.change(paused=False).start()
     deployment.wait_for_dispatches(1201)
-    wait_for(lambda: not deployment.survey().behind and not deployment.survey().size, "the pool to drain")
+    wait_for(lambda: not ((now := deployment.survey()).behind or now.backfills or now.size), "the pool to drain")
     assert len(set(sent := deployment.dispatched_ids())) == len(sent)
 
 

@@ -1,5 +1,6 @@
 """`--help` is quick because it loads nothing heavy, and the manual has every command and option."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -25,7 +26,7 @@ def test_help_lists_every_command_and_imports_nothing_heavy():
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_manual_covers(name):
-    (row,) = (line for line in MANUAL.read_text().splitlines() if line.startswith(f"| [`{name}"))
+    (row,) = (line for line in MANUAL.read_text().splitlines() if re.match(rf"\| \[`{name}\b", line))
     if name in ELSEWHERE:
         assert f"]({ELSEWHERE[name]}" in row
         return

@@ -102,6 +102,23 @@ def test_a_path_that_never_matches_is_warned_of_until_it_does(deployment, browse
     browser.get("about:blank")
 
 
+def test_the_page_tells_what_a_restore_would_cost_and_how_far_a_replay_is(deployment, browser, tmp_path):
+    deployment.configure({"video": pool(paused=True)})
+    gate = tmp_path / "gate"
+    worker = Served(deployment, module="tests.support.gated", environment={"BACKFILL_AFTER": str(gate)})
+    browser.get(worker.wait_until_ready().url)
+    deployment.send(map(recall, range(1200)))
+    from_history = ["history: no checkpoint", "0", "1,200", "under 1s"]
+    wait_for(lambda: texts(browser, "#recovery td") == from_history, "the history's cost")
+    deployment.command("replay", "video", "--from", "earliest", "--no-wait")
+    wait_for(lambda: texts(browser, "#recovery td")[1:] == ["1,200", "0", "under 1s"], "the checkpoint's cost")
+    assert texts(browser, "#recovery td")[0].startswith("the checkpoint of")
+    assert texts(browser, ".restore")[0].endswith("beside new ones. It has 1,200 offsets to read.")
+    gate.touch()
+    wait_for(lambda: not texts(browser, ".restore"), "the replay's end")
+    browser.get("about:blank")
+
+
 def test_other_requests_get_plain_answers(deployment):
     worker = Served(deployment.configure({"video": pool()})).wait_until_ready()
     for path in ("?pool=vidoe", "api/status?pool=vidoe"):
