@@ -77,7 +77,7 @@ def wait_for_phase(stage, phase):
     def is_there():
         survey = stage.survey()
         cost = survey.restore_cost()
-        share = cost.replay_s / costs.longest_replay_s(survey.entries, survey.marks)
+        share = cost.replay_s / costs.due_replay_s(survey.entries, survey.marks)
         return cost.checkpoint_at and phase <= share < phase + 0.1 and not survey.behind
 
     stage.wait_for(is_there, "the moment for the flush", 900, poll_s=0.1)

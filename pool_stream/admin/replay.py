@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from pool_stream.admin.pools import survey_all
+from pool_stream.admin.pools import not_set_up, survey_all
 from pool_stream.admin.status import read_workers
 from pool_stream.clock import wall_clock
 from pool_stream.config.model import Config
@@ -40,9 +40,11 @@ def start(config: Config, stores: Stores, rules: PoolRules, position: Position) 
     for copy, survey in surveys.items():
         ends = {name: survey.furthest[name] for name in starts.keys() & survey.furthest.keys()}
         ranges = {name: (min(starts[name], end), end) for name, end in ends.items()}
-        if length := sum(end - first for first, end in ranges.values()):
-            # With a checkpoint that has the range, the replay outlasts a loss of Redis too.
-            run(upkeep.position(copy, Positioning(backfill=ranges, wants_checkpoint=True), wall_clock()))
+        length = sum(end - first for first, end in ranges.values())
+        # With a checkpoint that has the range, the replay outlasts a loss of Redis too.
+        planned = Positioning(backfill=ranges, wants_checkpoint=True)
+        if length and not run(upkeep.position(copy, planned, wall_clock())):
+            raise not_set_up(copy)
         offsets = max(offsets, length)
     return offsets
 

@@ -5,7 +5,7 @@ last, so a record that is changed, missing or out of place is found before its p
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from zlib import crc32
 
@@ -111,7 +111,6 @@ class PageWriter:
 class Pages:
     """Puts one shard's pages together again."""
 
-    pool_id: str
     shard: int
     seal: Seal
     run: Run = field(default_factory=Run)
@@ -153,6 +152,14 @@ def read_pages(config: Config, wanted: Iterable[Pages]) -> Iterator[list[tuple[P
                     if pages and (page := pages.take(part)) is not None:
                         batch.append((pages, page))
                 yield batch
+
+
+def is_whole(config: Config, seals: Mapping[int, Seal]) -> bool:
+    """Reads the pages of these shards, and keeps none."""
+    wanted = [Pages(shard, seal) for shard, seal in seals.items()]
+    for _ in read_pages(config, wanted):
+        pass
+    return all(pages.is_complete for pages in wanted)
 
 
 def _ranges(seals: list[Seal]) -> dict[Partition, list[range]]:

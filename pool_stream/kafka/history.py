@@ -117,7 +117,11 @@ def read_with(
 
 def first_records(cluster: Cluster, partitions: Iterable[Partition]) -> dict[Partition, Message]:
     """The oldest committed record of each partition that has one."""
-    starts = cluster.earliest(partitions)
+    return records_at(cluster, cluster.earliest(partitions))
+
+
+def records_at(cluster: Cluster, starts: Mapping[Partition, int]) -> dict[Partition, Message]:
+    """The first committed record from each of these offsets on, where there is one."""
     ends = cluster.ends(starts)
     firsts: dict[Partition, Message] = {}
     if starts != ends:

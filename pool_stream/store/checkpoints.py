@@ -19,6 +19,8 @@ from pool_stream.store.messages import StepReply
 from pool_stream.store.shards import StoredPool
 
 PAGE = 2000  # entries
+_LAST_PAGES = 4
+_LAST_SHARE = 0.1
 
 _Tables = dict[str, list[bytes]]
 
@@ -86,25 +88,25 @@ class Load:
         self.pool = pool
         self.checkpoint = checkpoint
         self._pages = dict.fromkeys(shards, 0)
+        self._of_pages = {shard: checkpoint.pages_for(shard) for shard in shards}
 
     def clear(self, now: int) -> Job[None]:
         firsts = {}
         for shard in self._pages:
             seal = self.checkpoint.seal_for(shard)
-            pages = sum(one.pages for one in self.checkpoint.seals.values()) if self._is_resharded else seal.pages
             sizes = {"items": min(seal.sizes["items"], self.pool.shards[shard].capacity), "marks": seal.sizes["marks"]}
-            firsts[shard] = {"id": self.id, "pages": pages, "sizes": sizes}
-        return _clear(self.pool, firsts, now)
+            firsts[shard] = {"id": self.id, "of_pages": self._of_pages[shard], "sizes": sizes}
+        return _clear(self.pool, "begin", firsts, now)
 
     def add(self, pages: Sequence[tuple[int, bytes]], now: int) -> Job[None]:
         """Each page comes with the shard that it was taken from. One call at a time leaves Redis free in between."""
         for source, page in pages:
             tables = {name.decode(): flat for name, flat in dict(msgpack.unpackb(page, raw=True)).items()}
-            by_shard = _dealt(tables, len(self.pool.shards)) if self._is_resharded else {source: tables}
+            by_shard = _dealt(tables, len(self.pool.shards)) if self.checkpoint.is_resharded else {source: tables}
             calls = []
             for shard in self._pages.keys() & by_shard.keys():
                 fields = _page_fields(by_shard[shard]) | {"id": self.id, "pages": self._pages[shard]}
-                calls.append(_load_call(self.pool, shard, "page", now, fields))
+                calls.append(_load_call(self.pool, shard, "page", now, fields, allow_oom=self._is_near_end(shard)))
                 self._pages[shard] += 1
             yield from _ask_to_load(self.pool, calls)
 
@@ -118,36 +120,38 @@ class Load:
             calls.append(_load_call(self.pool, shard, "finish", now, fields))
         yield from _ask_to_load(self.pool, calls)
 
-    @property
-    def _is_resharded(self) -> bool:
-        return self.checkpoint.is_resharded
+    def _is_near_end(self, shard: int) -> bool:
+        """The last pages may pass `maxmemory`, or a pool that had filled Redis would never fit again."""
+        left = self._of_pages[shard] - self._pages[shard]
+        return left <= max(_LAST_PAGES, self._of_pages[shard] * _LAST_SHARE)
 
 
 def discard(pool: StoredPool, set_up_at: int, now: int) -> Job[None]:
     """The copy then counts as empty, and its owner loads it."""
-    fields = {"id": "", "pages": 0, "set_up_at": set_up_at}
-    yield [_load_call(pool, shard.index, "discard", now, fields) for shard in pool.shards]
+    yield [_load_call(pool, shard.index, "discard", now, {"set_up_at": set_up_at}) for shard in pool.shards]
 
 
 def give_up_loading(pool: StoredPool, shards: Collection[int], now: int) -> Job[None]:
     """Empties shards that are half loaded, so that they can be set up from history."""
-    return _clear(pool, {shard: {"id": "", "pages": 0} for shard in shards}, now)
+    return _clear(pool, "give_up", {shard: {} for shard in shards}, now)
 
 
-def _clear(pool: StoredPool, fields: Mapping[int, dict[str, Any]], now: int) -> Job[None]:
+def _clear(pool: StoredPool, step: str, fields: Mapping[int, dict[str, Any]], now: int) -> Job[None]:
     unfinished = list(fields)
     while unfinished:  # each turn removes entries, and nothing adds any
-        calls = [_load_call(pool, shard, "clear", now, fields[shard]) for shard in unfinished]
+        calls = [_load_call(pool, shard, step, now, fields[shard]) for shard in unfinished]
         replies = yield from _ask_to_load(pool, calls)
         unfinished = [shard for shard, reply in zip(unfinished, replies, strict=True) if not reply.done]
 
 
-def _load_call(pool: StoredPool, index: int, step: str, now: int, fields: dict[str, Any]) -> Call[StepReply]:
+def _load_call(
+    pool: StoredPool, index: int, step: str, now: int, fields: dict[str, Any], *, allow_oom: bool = True
+) -> Call[StepReply]:
     shard = pool.shards[index]
     request = messages.LoadCheckpoint(
         **pool.alteration(now), **shard.bounds(), step=step, budget=pool.step(PAGE), **fields
     )
-    return shard.call(scripts.LOAD_PAGE if step == "page" else scripts.LOAD, request)
+    return shard.call(scripts.LOAD if allow_oom else scripts.LOAD_PAGE, request)
 
 
 def _ask_to_load(pool: StoredPool, calls: list[Call[StepReply]]) -> Job[list[StepReply]]:

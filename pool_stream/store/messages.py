@@ -219,12 +219,13 @@ class TakeCheckpoint(Alteration, kw_only=True):
 
 class LoadCheckpoint(Addition, kw_only=True):
     step: str
-    id: str  # of this attempt
-    pages: int  # for `clear`, how many will come; then how many have come
     budget: int
+    id: str = ""  # of this attempt
+    pages: int = 0  # that have come
     # For `discard`
     set_up_at: int = 0
-    # For `clear`
+    # For `begin`
+    of_pages: int = 0
     sizes: dict[str, int] = {}  # that the tables will have
     # For `page`
     tables: dict[str, list[bytes]] = {}  # by name: field, value, ...

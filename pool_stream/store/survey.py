@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from pool_stream.domain.pool import ranking
@@ -26,7 +27,7 @@ class Crowder(NamedTuple):
     at: int  # when the last of them was
 
 
-@dataclass(slots=True)
+@dataclass
 class Survey:
     empty_shards: list[int] = field(default_factory=list)  # not set up: new, lost, or half loaded
     half_loaded: dict[int, tuple[int, int]] = field(default_factory=dict)  # by shard: the pages loaded, and of how many
@@ -69,7 +70,7 @@ class Survey:
     def backfill_left(self) -> int:
         return sum(max(0, end - cursor) for cursor, end in self.backfills.values())
 
-    @property
+    @cached_property
     def restore_points(self) -> list[RestorePoint]:
         """Each shard's latest. Empty unless all have one."""
         if self.empty_shards or not all(self.packed_restore_points):
@@ -83,7 +84,7 @@ class Survey:
             return None
         if not all(point.seals for point in points):
             offsets = costs.input_offsets(lowest_cursors(point.cursors for point in points), self.furthest)
-            return RestoreCost(None, 0, offsets, 0, costs.replay_s(offsets, self.arrival))
+            return RestoreCost(None, 0, offsets, 0, costs.replay_s(offsets, min(offsets, self.arrival)))
         seals = [point.seals[0] for point in points]
         offsets = costs.input_offsets(lowest_cursors(seal.cursors for seal in seals), self.furthest)
         return RestoreCost(
@@ -91,7 +92,7 @@ class Survey:
             entries=costs.entries_of(seals),
             offsets=offsets,
             load_s=costs.of_loading(seals),
-            replay_s=costs.replay_s(offsets, self.arrival - max(seal.arrival for seal in seals)),
+            replay_s=costs.replay_s(offsets, max(0, self.arrival - max(seal.arrival for seal in seals))),
         )
 
     @property
@@ -139,6 +140,7 @@ def combine(replies: Sequence[SurveyReply], capacities: Sequence[int], now: int)
     for index, (reply, capacity) in enumerate(zip(replies, capacities, strict=True)):
         if reply.result == "empty":
             total.empty_shards.append(index)
+            total.outbox += reply.outbox  # a load may evict
             if reply.pages_loaded is not None:
                 total.half_loaded[index] = reply.pages_loaded, reply.pages
             continue

@@ -37,8 +37,8 @@ class Session:
         self._schedule = Schedule()
         self._sweeper = Sweeper(reporter, clock)
         self._catch_up = CatchUp(setup, cluster, reporter, clock)
-        self._checkpointer = Checkpointer(lambda: self.setup, cluster, reporter, clock)
-        self._checkpointing = in_background(self._checkpointer.run)
+        self.checkpointer = Checkpointer(lambda: self.setup, cluster, reporter, clock)
+        self._checkpointing = in_background(self.checkpointer.run)
         self.group = Group(setup.config, worker_id, lambda trouble: reporter.troubles.report("group", trouble))
         # Outcomes have a reader of their own, so that a flood of recalls can't starve the reviewers.
         self._outcomes = Intake(OUTCOMES, setup, cluster, self._catch_up, reporter, clock)
@@ -59,7 +59,7 @@ class Session:
         if self._schedule.round_is_due(self._clock.read(), intake_has_more):
             self._round(dispatch=True)
             self._sweeper.plan(self.setup, self.ownership.pools.values())
-            self._checkpointer.serve([pool_id for pool_id, owned in self.ownership.pools.items() if owned.is_sound])
+            self.checkpointer.serve([pool_id for pool_id, owned in self.ownership.pools.items() if owned.is_sound])
 
         # 4. Start readers for the copies of pools that have fallen behind.
         self._catch_up.step()
@@ -96,7 +96,7 @@ class Session:
             intake.finish()
 
     def close(self) -> None:
-        self._checkpointer.close()
+        self.checkpointer.close()
         self._catch_up.close()
         self._rounds.close()
         self.group.close()

@@ -233,8 +233,8 @@ def redis_rolled_back_in_a_load(stage, random):
 @fault(STORE, stores=ONE_NODE)
 @loading
 def load_reply_lost(stage, random):
-    script, step = random.choice([(scripts.LOAD, "clear"), (scripts.LOAD_PAGE, "page"), (scripts.LOAD, "finish")])
-    lose_a_reply(stage, stage.store.proxy, is_step(script, step), loads(stage, a_pool(stage, random)))
+    step = random.choice(["begin", "page", "finish"])  # the last pages go to this script too
+    lose_a_reply(stage, stage.store.proxy, is_step(scripts.LOAD, step), loads(stage, a_pool(stage, random)))
 
 
 @fault(STORE, KAFKA)

@@ -30,7 +30,7 @@ def pages_of(checkpoint):
     """Each with its shard."""
     lines = (HERE / "checkpoints-1.txt").read_bytes().splitlines()
     parts = [msgspec.msgpack.decode(base64.b64decode(line), type=Part) for line in lines]
-    shards = {shard: Pages("video", shard, seal) for shard, seal in checkpoint.seals.items()}
+    shards = {shard: Pages(shard, seal) for shard, seal in checkpoint.seals.items()}
     pages = [(part.shard, page) for part in parts if (page := shards[part.shard].take(part)) is not None]
     assert all(shard.is_complete for shard in shards.values())
     assert (len(parts), len(pages)) == (11, 7)

@@ -373,8 +373,8 @@ GUARDS = [
     Guard(
         "checkpoints: pages are held to their seal",
         "worker/recovery/loading.py",
-        "if copy in self._loads and not pages.is_complete:",
-        "if False:",
+        "if copy not in self._loads or pages.is_complete:",
+        "if True:",
         "worker/test_checkpoints.py::test_a_checkpoint_that_is_of_no_use_is_passed_over_loudly[the latest is damaged]",
         "KeyError: 'checkpoint'",
     ),
@@ -389,8 +389,8 @@ GUARDS = [
     Guard(
         "a backfill looks ahead for withdrawals",
         "worker/recovery/backfill.py",
-        "        self._find_withdrawals(starts, written)\n",
-        "",
+        "            look_ahead.step()\n",
+        "            break\n",
         "worker/test_backfill.py::test_no_item_is_sent_that_is_withdrawn_later_in_the_range",
         "At index 0 diff: '0' != '10'",
     ),

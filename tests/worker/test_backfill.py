@@ -3,7 +3,10 @@
 import pytest
 import redis
 
+from pool_stream.domain.limits import MIN_UNMATCHED_IDS
 from pool_stream.domain.recovery.cursors import BACKFILL_FROM_OFFSETS
+from pool_stream.store import queries
+from pool_stream.store.jobs import run
 from tests.support.deployment import pool, recall
 from tests.support.snapshots import restore
 from tests.support.waiting import wait_for
@@ -100,3 +103,16 @@ def test_a_replay_whose_records_are_removed_meanwhile_says_so_and_ends(deploymen
     has_read_all(deployment)
     assert deployment.held_ids() == set(map(str, [*range(5), *range(60, 100)]))
     assert "Retention removed offsets 0 to 59" in deployment.survey().problems[f"topic {deployment.recalls}"]
+
+
+def test_a_replay_of_one_partition_finds_the_forgotten_withdrawals_in_the_others(deployment):
+    deployment.configure({"video": pool(capacity=1, paused=True)}).start()
+    deployment.send([recall("withdrawn", 1), recall("evicted", 2), recall("held", 3)])
+    has_read_all(deployment)
+    deployment.send([withdrawal("withdrawn"), *map(withdrawal, range(MIN_UNMATCHED_IDS))], partition=1)
+    has_read_all(deployment)
+    assert not run(queries.look_up(deployment.stored(), ["withdrawn"])).marks
+
+    deployment.change(capacity=10).wait_for_state("paused", rules_version=deployment.config.pools["video"].version)
+    deployment.command("replay", "video", "--from", f"{deployment.recalls}:0:0")
+    assert deployment.held_ids() == {"evicted", "held"}

@@ -261,7 +261,7 @@ def test_traffic_alone_brings_a_checkpoint_and_many_pools_load_together(deployme
     worker = deployment.configure(pools | {"video": pool(paused=True, capacity=50)}).start()
     deployment.wait_for_state("paused")
     deployment.send(recall(number, number, f"pool-{number % 12}") for number in range(1200))
-    deployment.send(recall(number % 1000, number % 1000) for number in range(110_000))
+    deployment.send(recall(number % 1000, number % 1000) for number in range(165_000))
     wait_for(lambda: any(deployment.seals()), "a checkpoint", 55)  # within a minute, so not for its age
     has_read_all(deployment)
     held = {pool_id: deployment.held_ids(pool_id) for pool_id in deployment.config.pools}
@@ -273,3 +273,46 @@ def test_traffic_alone_brings_a_checkpoint_and_many_pools_load_together(deployme
     assert {pool_id: deployment.held_ids(pool_id) for pool_id in held} == held
     assert Counter(map(len, held.values())) == {50: 13}
     assert restores(worker) == 13
+
+
+def test_a_topic_that_is_created_again_gets_a_checkpoint_at_once(deployment):
+    deployment.configure({"video": pool(paused=True)}).start()
+    deployment.wait_for_state("paused")
+    (old,) = deployment.checkpoint()
+    topic = deployment.config.topics.checkpoints
+    deployment.cluster.ask_each("delete a topic", lambda admin, _: admin.delete_topics([topic]))
+    wait_for(lambda: not deployment.cluster.describe([topic]), "the topic to be gone")
+    deployment.cluster.ensure_topics()
+    wait_for(lambda: deployment.seals()[0][0].partition != old.partition, "a checkpoint in the new topic")
+
+
+def test_a_copy_that_is_behind_is_not_given_up_for_a_damaged_checkpoint(deployment, client):
+    worker = deployment.configure({"video": pool(paused=True)}).start()
+    deployment.send(map(recall, range(10)))
+    has_read_all(deployment)
+    old = snapshot(client, f"{deployment.name}:*")
+    deployment.send([recall("lost")])
+    has_read_all(deployment)
+    seals = deployment.checkpoint()
+    worker.stop()
+    delete_input_before(deployment, seals)
+    spoil(deployment, seals[0])
+
+    restore(client, f"{deployment.name}:*", old)
+    deployment.start().wait_for_log("can't use the checkpoint, and reads on. It is damaged.")
+    assert [item.item_id for item in contents(deployment)] == list(map(str, range(10)))
+    assert "Retention removed offsets 10 to 10" in deployment.survey().problems[f"topic {deployment.recalls}"]
+
+
+def test_a_checkpoint_that_does_not_fit_is_waited_for_loudly_and_one_that_nearly_does_is_loaded(deployment, own_redis):
+    worker = deployment.configure({"video": pool(paused=True)}, redis={"url": own_redis.url}).start()
+    deployment.send(recall(number, payload="x" * 500) for number in range(20_000))
+    has_read_all(deployment)
+    delete_input_before(deployment, deployment.checkpoint())
+    with redis.Redis.from_url(own_redis.url) as client:
+        used = client.info("memory")["used_memory"]
+        client.config_set("maxmemory", used // 3)
+        client.flushall()
+        worker.wait_for_log("sends nothing from there: its checkpoint does not fit within Redis's maxmemory")
+        client.config_set("maxmemory", used * 95 // 100)
+    wait_for(lambda: deployment.survey().size == 20_000, "the whole pool")

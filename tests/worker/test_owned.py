@@ -114,8 +114,8 @@ def test_a_restore_that_moves_is_waited_for_longer_than_one_from_a_checkpoint_ta
         rounds = (worker.round(primary=copy_at(1, behind={RECALLS: 9000 - at}, **fields)) for at in range(9000))
         return next(second for second, store in enumerate(rounds) if store)
 
-    assert waited_s() == 64
-    assert waited_s(marks=100_000_000) > 1000
+    assert waited_s() == 68
+    assert waited_s(marks=10_000_000) > 1000
 
 
 @pytest.mark.parametrize(("has_no_room", "patience_s"), [(False, 15), (True, 3)])
@@ -126,6 +126,12 @@ def test_a_restore_that_stands_still_is_waited_for_once_and_a_new_loss_again(has
     assert worker.round(primary=copy_at(1, behind={RECALLS: 4})) == PRIMARY
     worker.round(primary=copy_at(1, empty_shards=[0]))
     assert worker.round(primary=copy_at(1, behind={RECALLS: 3})) is None
+
+
+def test_an_outage_uses_up_none_of_the_patience_with_a_restore():
+    worker = Worker().take_over(record_at=0)
+    behind = copy_at(1, behind={RECALLS: 5})
+    assert [worker.round(primary=behind), worker.round(), worker.round(after_s=100, primary=behind)] == [None] * 3
 
 
 def test_no_review_times_out_while_its_outcome_may_be_unread():

@@ -61,6 +61,9 @@ class Checkpoint:
     def furthest(self) -> dict[str, int]:
         return {name: max(seal.cursors.get(name, 0) for seal in self.seals.values()) for name in self.cursors}
 
+    def pages_for(self, shard: int) -> int:
+        return sum(seal.pages for seal in self.seals.values()) if self.is_resharded else self.seals[shard].pages
+
     def seal_for(self, shard: int) -> Seal:
         """With another number of shards ids move, so each shard must read what any old one had not.
 

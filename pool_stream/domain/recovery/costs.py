@@ -1,10 +1,10 @@
 """What a restore costs, and so when the next checkpoint is due.
 
-One is due when reading on from the last would take a few times as long as loading. So a restore takes time in
+One is due when reading on from the last would take twice as long as loading. So a restore takes time in
 proportion to what the pool holds, and checkpoints cost a fixed share of intake. One is also due after a while in any
 case, so that retention never reaches the pages or the cursors of a quiet pool.
 
-The rates are those of docs/performance.md. Only their ratios matter for the pace.
+The rates were measured on the machine of docs/performance.md, with nothing else to do.
 """
 
 from collections.abc import Collection, Mapping
@@ -14,17 +14,17 @@ from pool_stream.domain.partition import JOURNAL, Partition
 from pool_stream.domain.recovery.checkpoints import Seal
 from pool_stream.domain.rules import HOUR_MS
 
-LOAD_ITEM_S = 9e-6  # and of any other entry that has a place in an order
-LOAD_MARK_S = 3e-6
-READ_OWN_S = 20e-6  # a record for this pool
+LOAD_ITEM_S = 12e-6  # and of any other entry that has a place in an order
+LOAD_MARK_S = 4e-6
+READ_OWN_S = 25e-6  # a record for this pool
 READ_OTHER_S = 4e-6  # an offset that has none
 READ_JOURNAL_S = 400e-6  # a record, which lists many dispatches
-TAKE_ENTRY_S = 1e-6
-TAKE_BYTE_S = 4e-9
+TAKE_ENTRY_S = 3.5e-6
+TAKE_BYTE_S = 10e-9
 
-SHARE_OF_TIME = 0.1
-REPLAY_FACTOR = 3
-LEAST_REPLAY_S = 2.0  # less is not worth a checkpoint
+SHARE_OF_TIME = 0.06
+REPLAY_FACTOR = 2
+LEAST_REPLAY_S = 4.0  # less is not worth a checkpoint
 
 LONGEST_PERIOD_MS = HOUR_MS
 FIRST_PERIOD_MS = 60_000
@@ -65,8 +65,8 @@ def rest_s(seals: Collection[Seal]) -> float:
 
 
 def replay_s(offsets: int, own_records: int) -> float:
-    own_records = min(offsets, own_records)
-    return own_records * READ_OWN_S + (offsets - own_records) * READ_OTHER_S
+    """The lines of the journal count among a pool's own records."""
+    return own_records * READ_OWN_S + max(0, offsets - own_records) * READ_OTHER_S
 
 
 def input_offsets(cursors: Mapping[str, int], ends: Mapping[str, int]) -> int:
@@ -82,9 +82,14 @@ def catch_up_s(cursors: Mapping[str, int], ends: Mapping[str, int]) -> float:
     return input_offsets(cursors, ends) * READ_OWN_S + journal_offsets * READ_JOURNAL_S
 
 
-def longest_replay_s(entries: int, marks: int) -> float:
-    """What a pool of this size lets pile up between two checkpoints."""
+def due_replay_s(entries: int, marks: int) -> float:
+    """With this much to read again, a pool of this size is due a checkpoint."""
     return max(LEAST_REPLAY_S, REPLAY_FACTOR * load_s(entries, marks))
+
+
+def longest_replay_s(entries: int, marks: int) -> float:
+    """At a worker's top rate, more piles up while it rests from the last checkpoint."""
+    return max(due_replay_s(entries, marks), entries * TAKE_ENTRY_S / SHARE_OF_TIME)
 
 
 def period_ms(retention_ms: int | None) -> int:

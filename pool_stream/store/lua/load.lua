@@ -1,7 +1,8 @@
 #!lua flags=allow-oom
--- One step in loading a checkpoint: `discard`, `clear`, `page` or `finish`. `position.lua` then puts the shard to use.
+-- One step in loading a checkpoint: `begin`, `page` or `finish`, after which `position.lua` puts the shard to use.
+-- `discard` and `give_up` make way for a load, or for history.
 --
--- Until then its state has `loading`, and it is empty to every other script. The count of pages lives here, so that it
+-- Meanwhile its state has `loading`, and it is empty to every other script. The count of pages lives here, so that it
 -- rolls back with the entries, and a caller who is elsewhere is turned away.
 -- Result: ok (`done` says whether clearing has ended) | interrupted
 -- @include shard
@@ -43,11 +44,8 @@ local function discard()
   return reply('ok')
 end
 
--- With no id, it leaves the shard to be set up from history.
-local function clear()
-  if state then -- another worker has set it up
-    return request.id == '' and reply('ok', { done = true }) or reply('interrupted')
-  end
+-- A step in emptying a shard that is not in use. At its end the shard has this `loading`.
+local function clear(loading)
   state = half_loaded or new_state()
   state.loading = {}
   local done = remove_entries(request.budget)
@@ -59,8 +57,7 @@ local function clear()
     call_over('HDEL', prefix .. 'cursors', names)
     local problems = state.problems
     state = new_state()
-    state.problems = problems
-    state.loading = { id = request.id, pages = 0, of_pages = request.pages, is_given_up = request.id == '' }
+    state.problems, state.loading = problems, loading
     make_room(state.items, request.sizes.items or 0)
     make_room(state.marks, request.sizes.marks or 0)
   end
@@ -114,8 +111,10 @@ end
 
 if request.step == 'discard' then
   return discard()
-elseif request.step == 'clear' then
-  return clear()
+elseif request.step == 'begin' then
+  return state and reply('interrupted') or clear({ id = request.id, pages = 0, of_pages = request.of_pages })
+elseif request.step == 'give_up' then -- it is then set up from history, unless another worker has done that
+  return state and reply('ok', { done = true }) or clear({ is_given_up = true })
 end
 local loading = half_loaded and half_loaded.loading or {}
 if loading.id ~= request.id or loading.pages ~= request.pages or loading.is_complete then

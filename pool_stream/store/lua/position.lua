@@ -61,26 +61,32 @@ end
 state.in_order = (request.in_order or state.in_order) and is_behind_on_recalls() or nil
 
 -- A restore must read whatever is read now, from a checkpoint too.
-local seals
+local function lower_snapshots(offsets)
+  local snapshots = load_snapshots()
+  for _, snapshot in ipairs(snapshots) do
+    snapshot.cursors = cmsgpack.pack(lower(cmsgpack.unpack(snapshot.cursors), offsets))
+  end
+  save_snapshots(snapshots)
+end
+
 if next(lowered) then
-  seals = latest_seals()
+  local seals = latest_seals()
   for _, seal in ipairs(seals) do
     lower(seal.cursors, lowered)
   end
-  state.walk = nil
-  state.awaits_seal_until = nil
+  state.walk, state.awaits_seal_until = nil, nil
+  lower_snapshots(lowered)
+  publish_earliest_restore_point(seals)
 end
-for partition, range in pairs(request.backfill) do
-  add_backfill(partition, range[1], range[2])
-  lowered[partition] = math.min(range[1], lowered[partition] or range[1])
-end
-if next(lowered) then
-  local snapshots = load_snapshots()
-  for _, snapshot in ipairs(snapshots) do
-    snapshot.cursors = cmsgpack.pack(lower(cmsgpack.unpack(snapshot.cursors), lowered))
+if next(request.backfill) then -- the next checkpoint has the ranges
+  local firsts = {}
+  for partition, range in pairs(request.backfill) do
+    add_backfill(partition, range[1], range[2])
+    firsts[partition] = range[1]
   end
-  save_snapshots(snapshots)
-  publish_earliest_restore_point(seals or latest_seals())
+  state.unchecked = nil
+  lower_snapshots(firsts)
+  publish_earliest_restore_point(latest_seals())
 end
 
 for partition, range in pairs(all_backfills()) do

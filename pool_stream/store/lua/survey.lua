@@ -9,7 +9,9 @@ local MAX_OBSERVATION_ENTRIES = 200
 
 if not state then
   local loading = half_loaded and half_loaded.loading
-  return reply('empty', { pages_loaded = loading and (loading.pages or 0), pages = loading and loading.of_pages })
+  return reply('empty', loading and {
+    pages_loaded = loading.pages or 0, pages = loading.of_pages, outbox = redis.call('LLEN', prefix .. 'outbox'),
+  })
 end
 
 local cursors = request.partitions and {} or all_cursors()

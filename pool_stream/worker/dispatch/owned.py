@@ -116,9 +116,9 @@ class Owned:
 
     @property
     def is_sound(self) -> bool:
-        """Whether the primary is worth a checkpoint."""
+        """Whether a checkpoint would count. While Kafka refuses the pool's transactions, no seal gets out."""
         survey = self.surveys.get(PRIMARY)
-        return survey is not None and not survey.empty_shards and HALT not in survey.problems
+        return survey is not None and not (survey.empty_shards or HALT in survey.problems or self._refusal)
 
     def journal_lag(self, store: str) -> int:
         return max(0, self.journal_end - self._applied.get(store, 0))
@@ -250,12 +250,13 @@ class Owned:
             self.state = State.HALTED
         elif self.is_whole(self.active):
             self.state = State.RUNNING
-            self._restore = _RestoreWait()
             self._may_dispatch = True
         else:
             self.state = State.RESTORING
             has_room = not survey.has_no_room and survey.must_review < self.rules.must_review_capacity
             self._may_dispatch = self._restore.is_over(survey, self.is_current(self.active), has_room, now.steady_s)
+        if self.state is not State.RESTORING:  # an outage must not use up the patience
+            self._restore = _RestoreWait()
 
     def _observe(self, now: Moment) -> None:
         self._outcomes.places |= {store: survey.observed for store, survey in self.surveys.items()}

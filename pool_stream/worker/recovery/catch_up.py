@@ -55,7 +55,7 @@ class CatchUp:
         """The current copies that have a range to read, and the ids of all the pools that are owned."""
         self._owned = frozenset(owned)
         taken = {key for backfill in self._backfills.values() for key in backfill.keys}
-        if (keys := {copy.key for copy in copies} - taken) and len(self._backfills) < _MAX_BACKFILLS:
+        if (keys := frozenset(copy.key for copy in copies) - taken) and len(self._backfills) < _MAX_BACKFILLS:
             backfill = Backfill(
                 keys=keys,
                 is_owned=lambda key: key[1] in self._owned,

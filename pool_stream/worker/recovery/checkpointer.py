@@ -63,7 +63,7 @@ class Checkpointer:
         self._pool_ids: frozenset[str] = frozenset()
         self._closed = threading.Event()
         self._writer: PageWriter | None = None
-        self._period_ms = costs.period_ms(None)
+        self.period_ms = costs.period_ms(None)  # other threads may read it
         self._retention_poll = Timer()
         self._rested_at_s = 0.0
         self._failures: dict[str, _Failure] = {}
@@ -98,7 +98,7 @@ class Checkpointer:
             return
         self._retention_poll.set(self._clock.steady_s() + _RETENTION_POLL_S)
         with suppress(KafkaTrouble):  # the judge of topics asks the same, and reports it
-            self._period_ms = costs.period_ms(fitness.shortest_retention_ms(self._cluster))
+            self.period_ms = costs.period_ms(fitness.shortest_retention_ms(self._cluster))
 
     def _take_those_due(self, setup: Setup, topic: Topic) -> None:
         now = self._clock.read()
@@ -111,10 +111,10 @@ class Checkpointer:
             if survey.empty_shards:
                 continue
             cost = survey.restore_cost()  # None in a shard of format 1
-            is_asked = survey.wants_checkpoint
-            if cost is None or is_asked or costs.is_overdue(cost, survey.set_up_at, self._period_ms, now.ms):
+            is_asked = survey.wants_checkpoint or _has_seals_elsewhere(survey, topic)
+            if cost is None or is_asked or costs.is_overdue(cost, survey.set_up_at, self.period_ms, now.ms):
                 urgent.append(copy)
-            elif _is_worth_one(survey, cost):
+            elif _is_worth_one(setup, survey, cost):
                 worthwhile[copy] = cost.replay_s
         for copy in urgent:
             self._take(copy, topic)
@@ -190,9 +190,16 @@ class Checkpointer:
         return copy.rules.pool_id in self._pool_ids and not self._closed.is_set()
 
 
-def _is_worth_one(survey: Survey, cost: costs.RestoreCost) -> bool:
-    """Not while it catches up, which that would slow down."""
-    return not survey.behind and cost.replay_s >= costs.longest_replay_s(survey.entries, survey.marks)
+def _has_seals_elsewhere(survey: Survey, topic: Topic) -> bool:
+    """The topic was created again, or another one is configured."""
+    places = (Partition.named(point.seals[0].partition) for point in survey.restore_points if point.seals)
+    return any((place.topic, place.topic_id) != (topic.name, topic.id) for place in places)
+
+
+def _is_worth_one(setup: Setup, survey: Survey, cost: costs.RestoreCost) -> bool:
+    """Not while it catches up, which that would slow down. A topic that is gone is never caught up with."""
+    is_behind = not setup.layout.names.isdisjoint(survey.behind)
+    return not is_behind and cost.replay_s >= costs.due_replay_s(survey.entries, survey.marks)
 
 
 def _subject(pool_id: str) -> str:

@@ -7,12 +7,15 @@ from functools import cached_property
 import structlog
 
 from pool_stream.domain.partition import CHECKPOINTS, OUTCOMES, RECALLS, Partition
+from pool_stream.domain.pool.state import HALT
 from pool_stream.domain.recovery import checkpoints, costs
 from pool_stream.domain.recovery.checkpoints import Checkpoint, Seal
 from pool_stream.domain.recovery.cursors import Positioner, Positioning
 from pool_stream.domain.recovery.start import Start
 from pool_stream.domain.times import format_time
 from pool_stream.kafka import history
+from pool_stream.kafka.checkpoints import is_whole
+from pool_stream.kafka.clients import KafkaTrouble
 from pool_stream.kafka.partitions import Layout
 from pool_stream.kafka.topics import Cluster
 from pool_stream.store.shards import StoredPool
@@ -94,18 +97,32 @@ class Placing:
     def is_outdated(self, copy: StoredPool) -> bool:
         """Whether a copy that is in use is better loaded anew, as after a long outage or a rollback."""
         survey = self._surveys[copy]
-        # With a problem, its cursors may have been put back on purpose, and the journal may not say so yet.
-        if survey.empty_shards or survey.problems or copy.link.is_full() or copy.rules.pool_id not in self._starts:
+        if survey.empty_shards or HALT in survey.problems or copy.rules.pool_id not in self._starts:
             return False
         origin = Origin(self._starts[copy.rules.pool_id], list(range(copy.rules.shards)))
         self.choose_checkpoint(copy, origin)
-        if origin.checkpoint is None:
+        checkpoint = origin.checkpoint
+        if checkpoint is None:
             return False
         positioner = self._positioner(copy)
-        if positioner.has_lost_records(survey.cursors) and not positioner.has_lost_records(origin.checkpoint.cursors):
-            return True
-        saved = costs.input_offsets(survey.cursors, origin.checkpoint.cursors)
-        return saved * costs.READ_OWN_S > costs.of_loading(origin.checkpoint.seals.values()) + _WORTH_A_LOAD_S
+        has_more = positioner.has_lost_records(survey.cursors) and not positioner.has_lost_records(checkpoint.cursors)
+        saved_s = costs.input_offsets(survey.cursors, checkpoint.cursors) * costs.READ_OWN_S
+        is_quicker = saved_s > costs.of_loading(checkpoint.seals.values()) + _WORTH_A_LOAD_S
+        # With a problem, its cursors may have been put back on purpose, and the journal may not say so yet.
+        if not (has_more or (is_quicker and not survey.problems and not copy.link.is_full())):
+            return False
+        return self.has_history(copy, origin) or self._can_be_read(copy, checkpoint)
+
+    def _can_be_read(self, copy: StoredPool, checkpoint: Checkpoint) -> bool:
+        """If not, the copy may be all that is left of the pool."""
+        try:
+            if is_whole(self._cluster.config, checkpoint.seals):
+                return True
+            cause = "It is damaged."
+        except KafkaTrouble as trouble:
+            cause = str(trouble)
+        log.warning(f"A copy that is far behind can't use the checkpoint, and reads on. {cause}", pool=copy.key[1])
+        return False
 
     def plan(self, copy: StoredPool, origin: Origin | None, truncated: Collection[Partition]) -> Positioning:
         positioner = self._positioner(copy, truncated)

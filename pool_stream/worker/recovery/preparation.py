@@ -75,7 +75,7 @@ class Preparation:
             elif origin.checkpoint:
                 self.claim.release([copy.key], _OWNER_WAIT_S)
         if wanted := {copy: origin for copy, origin in self.claim.still_has(origins).items() if origin.checkpoint}:
-            settled = Loader(placing, self._may_load, self.cluster, self.reporter, self.clock).load(wanted)
+            settled = Loader(placing, wanted, self._may_load, self.cluster, self.reporter, self.clock).run()
             self.claim.release([copy.key for copy in wanted.keys() - settled], RETRY_S)
             placing.look_again()
 

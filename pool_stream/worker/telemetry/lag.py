@@ -23,10 +23,9 @@ from pool_stream.store.jobs import run_all
 from pool_stream.store.shards import StoredPool
 from pool_stream.store.survey import Survey
 from pool_stream.worker.session import Session
-from pool_stream.worker.telemetry import catalog
+from pool_stream.worker.telemetry import catalog, restore_costs
 from pool_stream.worker.telemetry.catalog import Sample
 from pool_stream.worker.telemetry.reporter import Reporter, must_review_subject
-from pool_stream.worker.telemetry.restore_costs import RestoreCosts
 from pool_stream.worker.telemetry.troubles import kind_of
 
 PATIENCE_S = 15.0  # an idle pool's cursors stand still for up to 7 s
@@ -81,7 +80,6 @@ class LagWatcher:
         self._clock = clock
         self._session = session
         self._sources = sources
-        self._restore_costs = RestoreCosts(cluster, clock)
         self._written = Sightings()
         self._stable = Sightings()
         self._reported: set[str] = set()
@@ -112,7 +110,8 @@ class LagWatcher:
         self._stable.add(watermarks.stable, now)
         surveys = self._survey()  # after the watermarks, so that the look-up's time is no lag
         self._report(self._held_back(watermarks, now) | self._behind(watermarks, surveys, now))
-        samples = [*self._samples(watermarks, surveys, now), *self._restore_costs.samples(surveys)]
+        samples = list(self._samples(watermarks, surveys, now))
+        samples += restore_costs.samples(surveys, self._session.checkpointer.period_ms, self._clock.now())
         return Reading(watermarks, at=now, samples=samples)
 
     def _survey(self) -> dict[StoredPool, Survey]:
