@@ -44,7 +44,7 @@ def start(config: Config, stores: Stores, rules: PoolRules, position: Position) 
         # With a checkpoint that has the range, the replay outlasts a loss of Redis too.
         planned = Positioning(backfill=ranges, wants_checkpoint=True)
         if length and not run(upkeep.position(copy, planned, wall_clock())):
-            raise not_set_up(copy)
+            raise not_set_up(copy, survey)
         offsets = max(offsets, length)
     return offsets
 
