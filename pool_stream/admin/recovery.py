@@ -1,6 +1,5 @@
 """What a survey says of a pool's checkpoints, and of a load or a backfill that is under way."""
 
-from pool_stream.domain.recovery import costs
 from pool_stream.domain.recovery.checkpoints import Backfills, Seal, lowest_cursors
 from pool_stream.domain.status import BackfillStatus, LoadStatus, RestoreStatus
 from pool_stream.domain.times import format_time
@@ -19,12 +18,9 @@ def history_cursors(survey: Survey) -> dict[str, int]:
 
 
 def describe_restore(primary: Survey, *, has_topic: bool) -> RestoreStatus | None:
-    cost = primary.restore_cost()
+    cost = primary.restore_cost(from_history=not has_topic)  # the seals outlast their pages
     if cost is None:
         return None
-    if not has_topic:  # the seals outlast their pages
-        offsets = costs.input_offsets(history_cursors(primary), primary.furthest)
-        cost = costs.RestoreCost(None, 0, offsets, 0, costs.replay_s(offsets, primary.arrival))
     return RestoreStatus(
         checkpoint_at=None if cost.checkpoint_at is None else format_time(cost.checkpoint_at),
         entries=cost.entries,

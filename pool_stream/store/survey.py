@@ -77,12 +77,12 @@ class Survey:
             return []
         return [codec.decode_restore_point(packed) for packed in self.packed_restore_points]
 
-    def restore_cost(self) -> RestoreCost | None:
+    def restore_cost(self, *, from_history: bool = False) -> RestoreCost | None:
         """If this copy were lost now."""
         points = self.restore_points
         if not points:
             return None
-        if not all(point.seals for point in points):
+        if from_history or not all(point.seals for point in points):
             offsets = costs.input_offsets(lowest_cursors(point.cursors for point in points), self.furthest)
             return RestoreCost(None, 0, offsets, 0, costs.replay_s(offsets, min(offsets, self.arrival)))
         seals = [point.seals[0] for point in points]

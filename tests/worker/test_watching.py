@@ -13,6 +13,7 @@ from pool_stream.kafka.transactions import Aborted
 from pool_stream.store.jobs import run
 from pool_stream.store.notes import Notes
 from pool_stream.worker.dispatch import commits, output
+from pool_stream.worker.recovery.claim import Claim
 from pool_stream.worker.recovery.reading import Reading
 from pool_stream.worker.recovery.wanted import Wanted
 from pool_stream.worker.telemetry import dead_letters
@@ -57,7 +58,7 @@ def test_finding_the_topics_does_not_clear_the_trouble_of_reading_them(monkeypat
     reporter = Reporter()
     stop = threading.Event()
     failing = Mock(side_effect=KafkaTrouble("can't be read"))
-    Reading(set(), False, Wanted(), failing, stop, Mock(), reporter, Clock()).run()
+    Reading(Claim(set(), 0, Wanted(), Clock()), failing, stop, Mock(), reporter, Clock()).run()
     monkeypatch.setattr("pool_stream.worker.watchers.TopicJudge.look", lambda *_: stop.set())
     TopicWatcher(Mock(), Mock(), reporter.troubles, Clock()).watch(stop)
     assert list(reporter.troubles.current().values()) == ["can't be read"]
