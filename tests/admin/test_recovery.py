@@ -153,19 +153,22 @@ def test_a_load_that_maxmemory_holds_up_shows_its_pages(deployment, cli, own_red
     deployment.send(recall(number, payload="x" * 1000) for number in range(10_000))
     has_read_all(deployment)
     (seal,) = deployment.checkpoint()
+    delete_input_before(deployment, [seal])
     ask(own_redis, "CONFIG", "SET", "maxmemory", "8mb")
     ask(own_redis, "FLUSHALL")
 
     def held_up():
         primary = video(cli)["stores"]["primary"]
-        return primary["trouble"] and primary["load"] and primary["load"]["pages_loaded"] and primary
+        return primary["load"] and primary["load"]["pages_loaded"] and primary
 
+    why = "does not fit within Redis's maxmemory"
+    wait_for(lambda: any(why in problem for problem in cli("status", "--json").json["problems"]), "the cause")
     primary = wait_for(held_up, "the load to stop")
     assert primary["load"]["pages_loaded"] < primary["load"]["pages"] == seal.pages
-    assert "maxmemory" in primary["trouble"]
     loading = rf"is being loaded into the primary from its checkpoint: \d+ of {seal.pages} pages"
-    assert re.search(loading, cli("status").out)
-    assert re.search(loading, cli("top", "video", status=1).err)
+    # Each new attempt first empties the shard.
+    wait_for(lambda: re.search(loading, cli("status").out), "the pages in `status`")
+    wait_for(lambda: re.search(loading, cli("top", "video", status=1).err), "the pages in `top`")
     ask(own_redis, "CONFIG", "SET", "maxmemory", "0")
     has_read_all(deployment)
     assert (video(cli)["size"], video(cli)["stores"]["primary"]["load"]) == (10_000, None)

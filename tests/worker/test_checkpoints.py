@@ -316,3 +316,16 @@ def test_a_checkpoint_that_does_not_fit_is_waited_for_loudly_and_one_that_nearly
         worker.wait_for_log("sends nothing from there: its checkpoint does not fit within Redis's maxmemory")
         client.config_set("maxmemory", used * 95 // 100)
     wait_for(lambda: deployment.survey().size == 20_000, "the whole pool")
+
+
+def test_a_checkpoint_that_does_not_fit_gives_way_to_history_which_dispatches_make_room_for(deployment, own_redis):
+    deployment.configure({"video": pool(paused=True)}, redis={"url": own_redis.url}).start()
+    deployment.send(recall(number, payload="x" * 1000) for number in range(10_000))
+    has_read_all(deployment)
+    deployment.checkpoint()
+    with redis.Redis.from_url(own_redis.url) as client:
+        client.config_set("maxmemory", "9mb")
+        client.flushall()
+    problem = wait_for(lambda: deployment.survey().problems.get("checkpoint"), "the checkpoint to be passed over")
+    assert f"does not fit within Redis's maxmemory. {FROM_HISTORY}" in problem
+    deployment.change(paused=False).wait_for_dispatches(1)
