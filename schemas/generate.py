@@ -15,6 +15,7 @@ RECORDS = {
     "withdrawal": models.WithdrawalRecord,
     "outcome": models.OutcomeRecord,
     "dispatch": models.DispatchRecord,
+    "cancellation": models.CancellationRecord,
     "drops": models.DropsRecord,
     "dead-letter-headers": models.DeadLetterHeaders,
 }
@@ -28,6 +29,12 @@ CHANNELS = {
     ),
     "outcomes": ("review-outcomes", "receive", ["outcome"], "Finished reviews. Any key, or none."),
     "queue": ("review.{pool}.{queue}", "send", ["dispatch"], "Work for one team of reviewers, keyed by item id."),
+    "cancellations": (
+        "review.{pool}.{queue}.cancellations",
+        "send",
+        ["cancellation"],
+        "Dispatches that need no review any more, keyed by item id. Only for a queue with a `cancel_topic`.",
+    ),
     "drops": ("pool-stream.drops", "send", ["drops"], "What ended without a dispatch, and why."),
     "deadLetters": ("pool-stream.dead-letters", "send", ["dead-letter"], "Input records that could not be used."),
 }
@@ -62,7 +69,8 @@ def asyncapi():
         channel: {"address": topic, "description": description, "messages": {name: _message(name) for name in names}}
         for channel, (topic, _, names, description) in CHANNELS.items()
     }
-    channels["queue"]["parameters"] = {word: {"description": f"The {word}'s id."} for word in ("pool", "queue")}
+    for channel in ("queue", "cancellations"):
+        channels[channel]["parameters"] = {word: {"description": f"The {word}'s id."} for word in ("pool", "queue")}
     return {
         "asyncapi": "3.0.0",
         "info": {

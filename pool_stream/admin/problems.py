@@ -1,9 +1,9 @@
 """What is wrong with a deployment, as sentences. `status` and the status page show the same ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pool_stream.domain.phrases import counted, format_age, listed
-from pool_stream.domain.status import Status, WorkerStatus
+from pool_stream.domain.status import PoolStatus, Status, WorkerStatus
 from pool_stream.domain.times import parse_time
 
 MUST_REVIEW_PATIENCE_MS = 15 * 60_000
@@ -15,6 +15,15 @@ def problems(status: Status) -> list[str]:
     """Each once. Those that may cause the others come first."""
     finders = (_of_servers, _of_workers, _of_pools, _of_reviews, _of_dead_letters)
     return list(dict.fromkeys(problem for find in finders for problem in find(status)))
+
+
+def verdict_warnings(pools: Mapping[str, PoolStatus]) -> Iterator[str]:
+    for pool_id, pool in pools.items():
+        if count := pool.counts["verdicts_not_compared"]:
+            yield (
+                f"Pool {pool_id} has read {counted(count, 'verdict')} in the form of an object, which is never one of "
+                "its violating_verdicts. Give the outcome topic `fields: {verdict: PATH}`, with the path to the word."
+            )
 
 
 def overdue_reviews(pool_id: str, count: int) -> str:
@@ -73,7 +82,7 @@ def _of_reviews(status: Status) -> Iterator[str]:
             )
         if stalled := [name for name, queue in pool.queues.items() if queue.stalled and not queue.paused]:
             yield (
-                f"Pool {pool_id} gets no outcomes from {listed(stalled)}, and its dispatches there time out. "
+                f"Pool {pool_id} gets no reviews from {listed(stalled)}, and its dispatches there time out. "
                 "Either the reviewers are absent or the outcome feed is broken."
             )
 

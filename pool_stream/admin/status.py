@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from pool_stream.admin import dead_letters, lag, recovery
-from pool_stream.admin.problems import problems
+from pool_stream.admin.problems import problems, verdict_warnings
 from pool_stream.clock import wall_clock
 from pool_stream.config.model import Config
 from pool_stream.config.secrets import redactor
@@ -101,6 +101,7 @@ def read_status(
         )
         for pool_id, seen in by_pool.items()
     }
+    warnings += verdict_warnings(pools)
     status = Status(
         name=config.name,
         at=format_time(now),

@@ -15,6 +15,7 @@ _MAX_JSON_CHARS = 300
 _RULES_SHOWN = (
     *("score", "must_review", "labels", "on_reentry", "accumulate", "fairness"),
     *("capacity", "remember", "max_age", "dedup_ttl"),
+    *("violating_verdicts", "retry_timeouts", "review_again"),
 )
 _EFFECTS = {"unmatched": "not applied", "refused": "not applied", "unknown": "perhaps applied"}
 
@@ -59,10 +60,13 @@ def _event(event: Fields) -> tuple[str, str]:
             return event["reason"], f"score {score(event['score'])}, recalled {event['recalled_at']}"
         case {"kind": "dispatch"}:
             urgency = ", must-review" * bool(event["must_review"])
+            again = f", after {event['previous_dispatch_id']} ({event['reason']})" if event["reason"] else ""
             return (
                 "dispatched",
-                f"to {event['queue_id']}, score {score(event['score'])}{urgency}, id {event['dispatch_id']}",
+                f"to {event['queue_id']}, score {score(event['score'])}{urgency}, id {event['dispatch_id']}{again}",
             )
+        case {"kind": "cancellation"}:
+            return "cancelled", f"in {event['queue_id']}, id {event['dispatch_id']} ({event['reason']})"
         case {"kind": "outcome"}:
             verdict = "" if event["verdict"] is None else f"verdict {_json(event['verdict'])} "
             return "closed" if event["closed"] else "reviewed", f"{verdict}at {event['position']}"

@@ -125,9 +125,9 @@ def command(
 
 def _check_policies(names: list[str]) -> None:
     from pool_stream.domain.wording import shown, suggestion
-    from pool_stream.simulation.policies import POLICIES, WITHOUT
+    from pool_stream.simulation.policies import POLICIES, RETRY, WITHOUT
 
-    known = (*WITHOUT, *POLICIES)
+    known = (*WITHOUT, RETRY, *POLICIES)
     for name in names:
         if name not in (*known, "all", "none"):
             raise UsageError(f"--policy: {shown(name)} is no baseline ({suggestion(name, known)})")
@@ -166,7 +166,7 @@ def _conduct(request: "Request", policies: list[str]) -> "Study":
             progress.update(task, description=name, completed=done, total=steps)
 
         setup = prepare(request, on_record)
-        return conduct(setup.world, setup.source, chosen(policies, setup.world.rules), setup.against, on_progress)
+        return conduct(setup.world, setup.source, chosen(policies, setup.world), setup.against, on_progress)
 
 
 def _print_tables(study: "Study") -> None:

@@ -21,7 +21,13 @@ from pool_stream.domain.status import (
 
 _COUNTS = ("recalled", "admitted", "updated", "dispatched", *DROP_REASONS)
 _USUAL_ORDER = ORDER_NAMES[ranking.REGULAR.name]
-_MEMORIES = {"evicted": "evicted items", "unmatched": "unknown ids", "groups": "fairness groups"}
+_MEMORIES = {
+    "evicted": "evicted items",
+    "unmatched": "unknown ids",
+    "groups": "fairness groups",
+    "kept": "dispatched items",
+}
+_AFTER_DISPATCH = ("violating", "retried", "reviewed_again", "cancelled")
 _STATE_STYLES = {"running": "green", "paused": "yellow", "restoring": "yellow", "starting": "yellow"}
 
 
@@ -128,6 +134,7 @@ def must_review(pools: Mapping[str, PoolStatus], now: str) -> Text:
 def evidence(status: Status) -> Iterator[Text]:
     """Each table lists only the pools that have something to show in it."""
     tables = {
+        ("pool", *(f">{name.replace('_', ' ')}" for name in _AFTER_DISPATCH)): _after_dispatch_rows,
         ("pool", ">updates applied", ">unmatched updates"): _update_rows,
         ("pool", "remembers", ">now", ">at most", ">forgotten", ">came back"): _memory_rows,
         ("pool", ">crowded now", ">crowded so far"): _crowded_rows,
@@ -137,6 +144,12 @@ def evidence(status: Status) -> Iterator[Text]:
     for headings, rows_of in tables.items():
         if rows := [(pool_id, *row) for pool_id, pool in known.items() for row in rows_of(pool)]:
             yield table(headings, rows)
+
+
+def _after_dispatch_rows(pool: PoolStatus) -> Iterator[Sequence[str]]:
+    figures = [pool.counts[name] for name in _AFTER_DISPATCH]
+    if any(figures) or pool.memories["kept"].capacity:
+        yield [f"{figure:,}" for figure in figures]
 
 
 def _update_rows(pool: PoolStatus) -> Iterator[Sequence[str]]:
@@ -149,7 +162,7 @@ def _memory_rows(pool: PoolStatus) -> Iterator[Sequence[str]]:
     for name, memory in pool.memories.items():
         is_of_items = name == "evicted"
         # Every pool keeps unknown ids, which is of no interest until it forgets some.
-        if memory.forgotten or (is_of_items and memory.capacity):
+        if memory.forgotten or (name in ("evicted", "kept") and memory.capacity):
             figures = (f"{figure:,}" for figure in (memory.size, memory.capacity, memory.forgotten))
             yield _MEMORIES[name], *figures, f"{pool.counts['returned']:,}" if is_of_items else "-"
 

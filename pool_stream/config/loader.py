@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from pool_stream.config.document import Document, DocumentError, read_document
 from pool_stream.config.evidence import evidence_warnings, with_remember
+from pool_stream.config.follow_ups import follow_up_warnings
 from pool_stream.config.kafka_properties import ASSIGNORS, is_too_small
 from pool_stream.config.model import Config, Standby, locate
 from pool_stream.config.pools import pool_rules, pool_warnings, short_hash
@@ -70,7 +71,9 @@ def _build(path: Path, document: Document, settings: Settings) -> Config:
         refuse_registry_formats(topics)
     pools = {name: with_remember(rules, settings.pools[name], topics.recalls) for name, rules in pools.items()}
     warnings = [warning for pool_id, pool in settings.pools.items() for warning in pool_warnings(pool_id, pool)]
-    warnings += [warning for rules in pools.values() for warning in evidence_warnings(rules, topics.recalls)]
+    for rules in pools.values():
+        warnings += evidence_warnings(rules, topics.recalls)
+        warnings += follow_up_warnings(rules, has_outcomes=bool(topics.outcomes))
     return Config(
         path=path,
         name=settings.name,

@@ -3,19 +3,24 @@
 import hashlib
 import math
 from collections.abc import Iterator
+from dataclasses import asdict
 
 import msgspec
 
-from pool_stream.config import evidence, values
+from pool_stream.config import evidence, follow_ups, values
 from pool_stream.config.model import Key
 from pool_stream.config.problems import Problem
 from pool_stream.config.settings import PacingSettings, PoolSettings, QueueSettings
 from pool_stream.domain.formula.compiler import FormulaError, compile_scorer
 from pool_stream.domain.limits import MAX_CONFIG_BYTES, MAX_LABELS, MAX_SEGMENTS, MIN_UNMATCHED_IDS
+from pool_stream.domain.records.verdicts import word_of
 from pool_stream.domain.rules import PacingRules, PoolRules, QueueRules
 
 # Keys that came after the first release. A file that does not use them keeps its rules' version.
-_ONLY_IF_USED = ("accumulate", "remember", "fairness", "must_review_capacity")
+_ONLY_IF_USED = (
+    *("accumulate", "remember", "fairness", "must_review_capacity"),
+    *("violating_verdicts", "retry_timeouts", "review_again"),
+)
 _IGNORED_BY = {
     "adaptive": ("uplift", "rate"),
     "uplift": ("target_wait", "rate"),
@@ -37,7 +42,8 @@ def pool_rules(pool_id: str, pool: PoolSettings) -> PoolRules:
         raise Problem((*key, *error.key), str(error)) from None
     queues = {queue_id: _queue_rules(pool_id, queue_id, queue) for queue_id, queue in pool.queues.items()}
     unused = {name for name in _ONLY_IF_USED if getattr(pool, name) == PoolSettings.model_fields[name].default}
-    text = msgspec.json.encode(pool.model_dump(exclude=unused) | {"queues": queues}, order="sorted")
+    queues_used = {queue_id: _without_unset(queue) for queue_id, queue in queues.items()}
+    text = msgspec.json.encode(pool.model_dump(exclude=unused) | {"queues": queues_used}, order="sorted")
     if len(text) > MAX_CONFIG_BYTES:  # it must fit one journal record
         raise Problem(key, f"its rules take {len(text):,} bytes, and the limit is {MAX_CONFIG_BYTES:,}; shorten them")
     return PoolRules(
@@ -61,6 +67,9 @@ def pool_rules(pool_id: str, pool: PoolSettings) -> PoolRules:
         fairness=evidence.fairness_rules(key, pool),
         must_review_capacity=pool.must_review_capacity,
         unmatched_ids=max(MIN_UNMATCHED_IDS, pool.capacity),
+        violating_verdicts=frozenset(map(word_of, pool.violating_verdicts)),
+        retry_timeouts=pool.retry_timeouts,
+        review_again=follow_ups.review_again_rules(key, pool),
         text=text.decode(),
         version=short_hash(text.decode()),
     )
@@ -97,7 +106,11 @@ def _queue_rules(pool_id: str, queue_id: str, queue: QueueSettings) -> QueueRule
     except ValueError as error:
         raise Problem(key, f"give it a `topic`, because the default {error}") from None
     min_backlog = min(queue.min_backlog, queue.max_backlog)  # the default gives way to a small max_backlog
-    return QueueRules(topic, queue.weight, min_backlog, queue.max_backlog, queue.paused)
+    return QueueRules(topic, queue.weight, min_backlog, queue.max_backlog, queue.paused, queue.cancel_topic)
+
+
+def _without_unset(queue: QueueRules) -> dict[str, object]:
+    return {name: value for name, value in asdict(queue).items() if value is not None}
 
 
 def _pacing_rules(key: Key, pacing: PacingSettings) -> PacingRules:

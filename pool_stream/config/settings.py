@@ -70,6 +70,7 @@ class QueueSettings(Section):
     min_backlog: Count = 10
     max_backlog: Size = 1000
     paused: Flag = False
+    cancel_topic: Topic | None = None
 
 
 class PacingSettings(Section):
@@ -90,6 +91,11 @@ class FairnessSettings(Section):
     by: Text
     limit: Annotated[int, BeforeValidator(values.whole(1, limits.MAX_FAIRNESS_LIMIT))]
     window: Period = HOUR_MS
+
+
+class ReviewAgainSettings(Section):
+    score_factor: Annotated[float, BeforeValidator(values.positive(1_000_000))]
+    times: Annotated[int, BeforeValidator(values.whole(1, limits.MAX_FURTHER_DISPATCHES))] = 1
 
 
 class PoolSettings(Section):
@@ -114,6 +120,9 @@ class PoolSettings(Section):
     shards: Annotated[int, BeforeValidator(values.whole(1, limits.MAX_SHARDS))] = 1
     pacing: PacingSettings = PacingSettings()
     on_full_queue: Annotated[Literal["spill", "hold"], BeforeValidator(values.choice("spill", "hold"))] = "spill"
+    violating_verdicts: Annotated[tuple[str, ...], BeforeValidator(values.verdicts)] = ()
+    retry_timeouts: Annotated[int, BeforeValidator(values.whole(0, limits.MAX_FURTHER_DISPATCHES))] = 0
+    review_again: ReviewAgainSettings | None = None
     queues: Annotated[dict[Id, QueueSettings], Field(min_length=1), MayBeEmpty]
 
 

@@ -53,6 +53,9 @@ pools:
     # dedup_ttl: 24h  # an item is not reviewed again this soon after its dispatch
     # paused: false  # true keeps admitting and stops dispatching
     # on_full_queue: spill  # spill gives a full queue's share to the others; hold keeps the ratio
+    # retry_timeouts: 0  # how often an item that gets no outcome is sent again
+    # violating_verdicts: [remove, restrict]  # example: the verdicts which mean that an item broke a rule
+    # review_again: {score_factor: 3}  # example: a cleared item comes back when its score has tripled
     pacing:
       policy: adaptive  # follows the reviewers' pace; or uplift, or fixed with a `rate`
       # target_wait: 60s  # how long an item should wait in a queue before someone opens it
@@ -60,6 +63,7 @@ pools:
     queues:  # each is one topic, read by one team of reviewers
       main:
         topic: review.video.main
+        # cancel_topic: review.video.main.cancellations  # example: is told of withdrawals and timeouts
         # weight: 1  # its share of the items, against the other queues
         # min_backlog: 10
         # max_backlog: 1000

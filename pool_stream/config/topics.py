@@ -70,3 +70,15 @@ def _check_roles(topics: Topics, pools: Mapping[str, PoolRules]) -> None:
             raise Problem(key, f"{shown(topic)} is already in topics.{roles[topic]}; a topic can have only one role")
         if key[0] == "topics":  # queues may share a topic
             roles[topic] = key[1]
+    _check_cancel_topics(roles, pools)
+
+
+def _check_cancel_topics(roles: Mapping[str, str], pools: Mapping[str, PoolRules]) -> None:
+    """Queues may share one."""
+    taken = {topic: f"in topics.{role}" for topic, role in roles.items()}
+    taken |= {queue.topic: "a queue's topic" for pool in pools.values() for queue in pool.queues.values()}
+    for pool_id, pool in pools.items():
+        for name, queue in pool.queues.items():
+            if (topic := queue.cancel_topic) in taken:
+                message = f"{shown(topic)} is already {taken[str(topic)]}; a topic can have only one role"
+                raise Problem(("pools", pool_id, "queues", name, "cancel_topic"), message)

@@ -107,6 +107,18 @@ def pool_ids(value: object) -> tuple[str, ...] | str:
     return names
 
 
+def verdicts(value: object) -> tuple[str, ...]:
+    """One verdict needs no list."""
+    if isinstance(value, Bare) and "," in value:
+        raise ValueError(f"write a list, as in [{value}]; if this is one verdict, put it in quotes")
+    if value is None:
+        return ()
+    words = tuple(dict.fromkeys(map(text, value if isinstance(value, list) else [value])))
+    if not all(words):
+        raise ValueError("one of them is empty; write the verdicts as the outcomes have them")
+    return words
+
+
 def topic(value: object) -> str:
     if not _TOPIC.fullmatch(name := text(value)):
         raise ValueError(f"{shown(value)} is not a Kafka topic name; use up to 249 of A-Z a-z 0-9 . _ -")

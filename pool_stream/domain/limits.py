@@ -14,6 +14,8 @@ MAX_CLOCK_LEAD_MS = 3_600_000  # of a record's time over the worker's; Kafka 4 h
 # Pools
 MIN_UNMATCHED_IDS = 100_000  # whose withdrawals and outcomes are kept; or `capacity`, if that is more
 MAX_FAIRNESS_LIMIT = 1000
+MAX_FURTHER_DISPATCHES = 100  # for `retry_timeouts`, and for `review_again`
+MAX_KEPT_ITEMS = 10_000_000  # dispatched ones, that those two may need again
 
 # Formulas
 MAX_FORMULA_CHARS = 10_000

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from pool_stream.domain.errors import PoolStreamError
-from pool_stream.domain.pool.state import Sent, Settlement, refusal_id
+from pool_stream.domain.pool.state import AsSent, Sent, Settlement, refusal_id
 from pool_stream.domain.recovery.checkpoints import Seal
 
 FORMAT = 1
@@ -42,13 +42,17 @@ class Round(_Record, tag="round"):
     refused: list[tuple[str, int, int]] = []  # partition, offset and until of the recalls that became dead letters
     must_review_since: list[int] = []  # the first recall of each must-review item; those lead `sent`
     seats: list[tuple[str, float]] = []  # with `fairness`, each dispatch's group and score; see `seat_of`
+    as_sent: list[AsSent] | UnsetType = UNSET  # each dispatch's item, if the pool follows its dispatches
 
     def settlements(self, offset: int) -> Iterator[Settlement]:
         must_review_since = iter(self.must_review_since)
         seats = iter(self.seats)
+        as_sent = iter(self.as_sent or ())
         for item_id, until, dispatch_id, queue_id in self.sent:
             since = next(must_review_since, None)
-            sent = Sent(dispatch_id, queue_id, self.at, self.expires_at, must_review_since=since)
+            sent = Sent(
+                dispatch_id, queue_id, self.at, self.expires_at, must_review_since=since, as_sent=next(as_sent, None)
+            )
             yield Settlement(item_id, until, sent, offset, *next(seats, ("", 0)))
         for source, source_offset, until in self.refused:
             yield Settlement(refusal_id(source, source_offset), until, None, offset)

@@ -8,9 +8,9 @@ from itertools import count
 from pool_stream.domain.errors import UsageError
 from pool_stream.domain.limits import MAX_ROUNDS
 from pool_stream.domain.pacing.planner import Planner
-from pool_stream.domain.pool import ranking, selection
+from pool_stream.domain.pool import ranking, reopening, selection
 from pool_stream.domain.pool.memory import MemoryPool
-from pool_stream.domain.pool.state import Item, Sent, Settlement, seat_of, until
+from pool_stream.domain.pool.state import Changes, Item, Sent, Settlement, seat_of, until
 from pool_stream.domain.records.events import Outcome, Recall
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.times import format_duration
@@ -55,6 +55,7 @@ def run(
 
 class _Engine:
     def __init__(self, world: World, rules: PoolRules, priority: Priority | None) -> None:
+        self.world = world
         self.priority = priority
         self.rules = _by_priority(rules) if priority else rules
         self.pool, self.planner, self.teams = MemoryPool(self.rules), Planner(self.rules), world.teams(rules)
@@ -84,34 +85,54 @@ class _Engine:
         return closed and all(queue.stalled for queue in self.planner.report().queues.values())
 
     def _review(self, now: int) -> None:
-        outcomes = [
-            Outcome(self.rules.pool_id, task.item_id, task.ended_at, task.reported_at, task.dispatch_id)
-            for team in self.teams.values()
-            for task in team.work_until(now)
-        ]
-        if outcomes:
-            self.planner.observe(self.pool.record(outcomes, now).observations, now)
+        if outcomes := [self._outcome(task) for team in self.teams.values() for task in team.work_until(now)]:
+            self._follow(self.pool.record(outcomes, now), now)
         if self.timeouts and self.timeouts[0] <= now:
             self.timeouts.popleft()
-            self.planner.observe(self.pool.time_out(now).observations, now)
+            changes = self.pool.time_out(now)
+            self.meter.timed_out.update(changes.marks)
+            self._follow(changes, now)
+            if changes.marks and self.world.scenario.drops_expired:
+                sent_by = now - self.rules.pacing.review_timeout_ms
+                for team in self.teams.values():
+                    team.remove(lambda task: task.dispatched_at <= sent_by)
+
+    def _outcome(self, task: Task) -> Outcome:
+        is_violating = task.item_id in (self.world.traffic.violations or ())
+        verdict = min(self.rules.violating_verdicts, default=None) if is_violating else None
+        times = task.ended_at, task.reported_at
+        return Outcome(self.rules.pool_id, task.item_id, *times, task.dispatch_id, verdict=verdict)
+
+    def _follow(self, changes: Changes, now: int) -> None:
+        self.intake.changed(changes.items)
+        self.meter.dropped(changes)
+        if changes.observations:
+            self.planner.observe(changes.observations, now)
+        if cancelled := {one.dispatch_id for one in changes.cancellations}:
+            removed = [
+                task for team in self.teams.values() for task in team.remove(lambda one: one.dispatch_id in cancelled)
+            ]
+            closed = [
+                Outcome(self.rules.pool_id, one.item_id, now, now, one.dispatch_id, closed=True) for one in removed
+            ]
+            self._follow(self.pool.record(closed, now), now)
 
     def _admit(self, now: int) -> None:
         for batch in self.intake.batches(now):
-            changes = self.pool.admit(_with_priority(batch, self.priority) if self.priority else batch, now)
-            self.intake.changed(changes.items)
-            self.meter.dropped(changes)
+            self._follow(self.pool.admit(_with_priority(batch, self.priority) if self.priority else batch, now), now)
 
     def _dispatch(self, now: int) -> None:
         plan = self.planner.plan(now, self.pool.backlogs)
         heads: dict[ranking.Order, list[Item]] = {}
         for order in ranking.ORDERS:
-            heads[order] = self.pool.peek(order, selection.wanted(order, plan, heads), now)
-        selected = selection.select(self.planner, plan, heads)
+            heads[order] = self.pool.peek(order, selection.wanted(order, plan, heads), now, selection.fits(order, plan))
+        selected = selection.select(self.planner, plan, heads, self.pool.tail(now) if plan.probes else ())
         if selected.items:
             expires_at = now + self.rules.pacing.review_timeout_ms
             settlements = []
             for item, queue_id in zip(selected.items, selected.queue_ids, strict=True):
-                sent = Sent(str(next(self.dispatch_ids)), queue_id, now, expires_at)
+                as_sent = reopening.as_sent(item) if self.rules.follows_dispatches else None
+                sent = Sent(str(next(self.dispatch_ids)), queue_id, now, expires_at, as_sent=as_sent)
                 mark_until = until(now, item.recalled_at, self.rules.dedup_ttl_ms)
                 settlements.append(Settlement(item.item_id, mark_until, sent, 0, *seat_of(item)))
                 self.teams[queue_id].waiting.append(Task(item.item_id, sent.dispatch_id, now, item.first_recalled_at))

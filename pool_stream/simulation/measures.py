@@ -17,6 +17,7 @@ from pool_stream.simulation.world import BANDS, World
 _COUNTS = (
     *("recalled", "dispatched", *DROP_REASONS, "refused", "timed_out"),
     *("updates_applied", "updates_unmatched", "crowded", "returned", "evicted_forgotten"),
+    *("retried", "reviewed_again", "cancelled"),
 )
 
 
@@ -72,6 +73,7 @@ class Run:
 class Meter:
     def __init__(self, world: World, pool: MemoryPool, teams: Mapping[str, Team]) -> None:
         self.fates: dict[str, str] = {}
+        self.timed_out: set[str] = set()
         self._world = world
         self._pool = pool
         self._teams = teams
@@ -152,6 +154,13 @@ class Meter:
             if not team.met_closure(task)
         ]
         scores = [world.scores[item_id] for item_id in self._reviewed if item_id in world.scores]
+        lost = self.timed_out - self._reviewed
+        counts = {name: pool.counts[name] for name in _COUNTS} | {
+            "unread": len(unread),
+            "timed_out_unreviewed": len(lost),
+        }
+        if world.traffic.violations is not None:
+            counts["timed_out_violations"] = len(lost & world.traffic.violations.keys())
         measures = Measures(
             reviewed=self._reviews,
             violations_found=None if world.traffic.violations is None else self._found,
@@ -166,7 +175,7 @@ class Meter:
             backlog_max=self._backlog_max,
             queue_backlog_max=self._queue_backlog_max,
             longest_hold_s=None if intake.longest_hold_ms is None else intake.longest_hold_ms / 1000,
-            counts={name: pool.counts[name] for name in _COUNTS} | {"unread": len(unread)},
+            counts=counts,
             bands=self._bands(),
             timeline=self._timeline,
         )

@@ -4,7 +4,7 @@ Those that change the order stand for other systems, so they have no `fairness`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from math import log10
 from typing import Any
 
@@ -15,7 +15,14 @@ from pool_stream.simulation.engine import Priority
 from pool_stream.simulation.world import World
 
 POLICIES = ("fifo", "view-tiers", "fixed", "uplift-1.00", "uplift-1.05", "adaptive", "clairvoyant")
-WITHOUT = {"no-fairness": "fairness", "no-remember": "remember"}  # the configured pool, less one setting
+# The configured pool, less one setting
+WITHOUT = {
+    "no-fairness": "fairness",
+    "no-remember": "remember",
+    "no-retry": "retry_timeouts",
+    "no-review-again": "review_again",
+}
+RETRY = "retry"  # the configured pool, with `retry_timeouts: 1`
 FRESH_S = 600  # the work in a pool that is kept small, so that it holds nothing stale
 FIXED_LOADS = (0.9, 1.0, 1.1)
 
@@ -35,14 +42,21 @@ def as_configured(rules: PoolRules) -> Setting:
         about += f"; remember {rules.remember:,}"
     if fairness := rules.fairness:
         about += f"; {fairness.limit:,} for each {fairness.by} in {format_duration(fairness.window_ms)}"
+    if rules.retry_timeouts:
+        about += f"; retry_timeouts {rules.retry_timeouts}"
+    if again := rules.review_again:
+        about += f"; review again at {again.score_factor:g} times the score"
     return Setting(about, rules)
 
 
-def chosen(names: list[str], rules: PoolRules) -> list[str]:
-    """In the order of the tables. `all` does not take away a setting that the pool lacks."""
+def chosen(names: list[str], world: World) -> list[str]:
+    """In the order of the tables. `all` does not take away a setting that the pool lacks, or retry with no outage."""
+    rules = world.rules
     if "all" in names:
         names = [*names, *POLICIES, *(policy for policy, setting in WITHOUT.items() if getattr(rules, setting))]
-    return [policy for policy in (*WITHOUT, *POLICIES) if policy in names]
+        if world.scenario.outages and not rules.retry_timeouts:
+            names.append(RETRY)
+    return [policy for policy in (*WITHOUT, RETRY, *POLICIES) if policy in names]
 
 
 def settings_of(policy: str, world: World) -> list[Setting]:
@@ -51,10 +65,11 @@ def settings_of(policy: str, world: World) -> list[Setting]:
     scenario = world.scenario
     traffic = world.traffic
     adaptive = _paced(rules, policy="adaptive")
-    if policy == "no-fairness":
-        return [as_configured(replace(rules, fairness=None))] if rules.fairness else []
-    if policy == "no-remember":
-        return [as_configured(replace(rules, remember=0))] if rules.remember else []
+    if setting := WITHOUT.get(policy):
+        unset: dict[str, Any] = {setting: next(one.default for one in fields(rules) if one.name == setting)}
+        return [as_configured(replace(rules, **unset))] if getattr(rules, setting) else []
+    if policy == RETRY:
+        return [as_configured(replace(rules, retry_timeouts=1))]
     if policy == "fifo":
         # An item that came back would keep its early arrival, and so go to the front.
         return _by_capacity("first in, first out", world, lambda labels: 0.0, remember=0)

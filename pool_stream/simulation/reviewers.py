@@ -1,7 +1,7 @@
 """Modelled reviewers: one team for each queue, who open its items in order."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from math import inf, log
@@ -79,6 +79,13 @@ class Team:
         while self._reports and self._reports[0][0] <= end:
             reported.append(heappop(self._reports)[2])
         return reported
+
+    def remove(self, is_unwanted: Callable[[Task], bool]) -> list[Task]:
+        """Of those that nobody has opened."""
+        removed = list(filter(is_unwanted, self.waiting))
+        if removed:
+            self.waiting = deque(task for task in self.waiting if not is_unwanted(task))
+        return removed
 
     def is_closed_until(self, at: int) -> bool:
         return not (self.on_duty or self._busy or self._reports or (self._shifts and self._shifts[0][0] <= at))

@@ -117,6 +117,7 @@ class Scenario(Section):
     spread: Annotated[float, _up_to(3)] = Habits().spread
     lost_outcomes: Annotated[float, _up_to(1)] = 0
     report_every: Duration = 0
+    drops_expired: Flag = False  # whether the review tool lets an item go at its `expires_at`
     picks_among: Annotated[int, BeforeValidator(values.whole(1, 100_000))] = 1
 
     @model_validator(mode="after")

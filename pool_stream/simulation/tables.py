@@ -1,6 +1,6 @@
 """A study as tables of plain text, for the terminal and for the report alike."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from pool_stream.domain.times import format_duration
@@ -17,6 +17,14 @@ _EVIDENCE = {  # a count's heading, and what the caption says of it
     "returned": ("Came back", "An item that came back had been evicted and remembered."),
     "evicted_forgotten": ("Forgotten", ""),
     "crowded": ("Crowded", "A crowded item leaves only when nothing else waits."),
+}
+_AFTER_DISPATCH = {
+    "timed_out": ("Timed out", ""),
+    "retried": ("Retried", ""),
+    "timed_out_unreviewed": ("Never reviewed", "Never reviewed counts the items that timed out and stayed unreviewed."),
+    "timed_out_violations": ("Violating, of those", ""),
+    "reviewed_again": ("Reviewed again", "Modelled reviewers are never wrong, so a second review shows only its cost."),
+    "cancelled": ("Cancelled", ""),
 }
 
 
@@ -41,6 +49,8 @@ def summary(study: Study) -> str:
 
 def tables(study: Study) -> Iterator[Table]:
     yield _results(study)
+    if _used(study, ("retried", "reviewed_again", "cancelled")):
+        yield from _counts(study, "After the dispatch", _AFTER_DISPATCH)
     if study.difference:
         yield from _differences(study.difference)
     ranking = "Items are ranked by the highest score that the configured formula gives them."
@@ -50,7 +60,7 @@ def tables(study: Study) -> Iterator[Table]:
     yield _by_band(study, "Median wait, by score", lambda band: seconds(band.wait_p50_s), waiting)
     if any(result.measures.counts["evicted"] for result in study.policies.values()):
         yield _by_band(study, "Evicted, by score", lambda band: f"{band.evicted:,}")
-    yield from _evidence(study)
+    yield from _counts(study, "Evidence and floods", _EVIDENCE)
     settings = [[name, printable(result.setting)] for name, result in study.policies.items()]
     tuned = (
         "A baseline with several settings is shown at its best."
@@ -99,16 +109,17 @@ def _results(study: Study) -> Table:
     return Table("Results", ["Policy", *columns], rows, caption=caption)
 
 
-def _evidence(study: Study) -> Iterator[Table]:
+def _counts(study: Study, title: str, columns: Mapping[str, tuple[str, str]]) -> Iterator[Table]:
     """Only the columns that apply."""
-    counts = {name: result.measures.counts for name, result in study.policies.items()}
-    used = [count for count in _EVIDENCE if any(of_policy[count] for of_policy in counts.values())]
-    if used:
+    if used := _used(study, columns):
+        counts = {name: result.measures.counts for name, result in study.policies.items()}
         rows = [[name, *(f"{of_policy[count]:,}" for count in used)] for name, of_policy in counts.items()]
-        header = ["Policy", *(_EVIDENCE[count][0] for count in used)]
-        yield Table(
-            "Evidence and floods", header, rows, caption=" ".join(filter(None, (_EVIDENCE[c][1] for c in used)))
-        )
+        header = ["Policy", *(columns[count][0] for count in used)]
+        yield Table(title, header, rows, caption=" ".join(filter(None, (columns[count][1] for count in used))))
+
+
+def _used(study: Study, counts: Iterable[str]) -> list[str]:
+    return [count for count in counts if any(result.measures.counts.get(count) for result in study.policies.values())]
 
 
 def _by_band(study: Study, title: str, cell: Callable[[Band], str], caption: str = "") -> Table:

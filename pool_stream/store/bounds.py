@@ -12,6 +12,7 @@ def memory_capacities(copy: StoredPool) -> dict[str, int]:
         "evicted": 2 * remembered if copy.rules.fairness else remembered,  # crowded items have their own room
         "unmatched": unmatched,
         "groups": unmatched if copy.rules.fairness else 0,
+        "kept": sum(shard.rules.kept_items for shard in copy.shards) if copy.rules.reopens else 0,
     }
 
 

@@ -67,20 +67,20 @@ def backfill(
 
 def record(pool: StoredPool, spans: Sequence[Span[Outcome]], now: int) -> Job[Applied]:
     def decide(rules: PoolRules, known: Known, outcomes: list[Outcome], arrivals: Iterable[int]) -> Changes:
-        return lifecycle.record(known, outcomes, now)
+        return lifecycle.record(rules, known, outcomes, now)
 
     return apply(Operation(pool, now, decide, refuse=_refuse), spans)
 
 
 def settle(pool: StoredPool, spans: Sequence[Span[Settlement]], now: int) -> Job[Applied]:
     def decide(rules: PoolRules, known: Known, settlements: list[Settlement], arrivals: Iterable[int]) -> Changes:
-        return lifecycle.settle(known, settlements, now)
+        return lifecycle.settle(rules, known, settlements, now)
 
     return apply(Operation(pool, now, decide), spans)
 
 
 def time_out(pool: StoredPool, item_ids: Iterable[str], now: int) -> Job[Applied]:
-    return _apply_to(pool, item_ids, lambda _, known, ids: lifecycle.time_out(known, ids, now), now)
+    return _apply_to(pool, item_ids, lambda rules, known, ids: lifecycle.time_out(rules, known, ids, now), now)
 
 
 def expire(pool: StoredPool, item_ids: Iterable[str], now: int) -> Job[Applied]:

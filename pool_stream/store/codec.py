@@ -5,9 +5,10 @@ place    6 bytes that count down with each arrival, then recalled_at in 6
 member   place, then field. A ZSet orders equal scores by member, so the earliest arrival is the highest.
 item     flags (1), score (8), place (12), first_recalled_at (8), length of the labels (4), source (4), offset (8),
          leader epoch (4), written_at (8), first_written_at (8), the labels as JSON, if it has a history the length
-         of that (4) and `_History` as MessagePack, payload
+         of that (4) and `_History` as MessagePack, payload, and if it is reopened the time from which it ages (8)
 flags    the code of the item's order in the upper half; in format 1 that is 0, and the must-review bit is the code
 mark     its lifetime (3 x 8), the arrival of its withdrawal (8), the mark as MessagePack
+kept     until when (8), the item
 group    the time of its latest seat (8), the group as MessagePack
 """
 
@@ -24,7 +25,7 @@ import msgpack
 import msgspec
 
 from pool_stream.domain.pool import ranking
-from pool_stream.domain.pool.state import FOREVER, Drop, Group, Item, Known, Mark, Sent, Stamp
+from pool_stream.domain.pool.state import FOREVER, Drop, Follows, Group, Item, Kept, Known, Mark, Sent, Stamp
 from pool_stream.domain.records.events import Observation, Tallies
 from pool_stream.domain.recovery.checkpoints import Seal
 from pool_stream.domain.recovery.restore_points import RestorePoint
@@ -41,6 +42,7 @@ _SLOT_TOLERANCE = 16
 _MUST_REVIEW = 1
 _HAS_HISTORY = 2
 _HAS_POSITION = 4  # every item but those of format 1
+_IS_REOPENED = 8
 _ORDER_SHIFT = 4
 _ORDER_FLAGS = {order.name: order.code << _ORDER_SHIFT | _HAS_POSITION for order in ranking.ORDERS}
 _ORDER_NAMES = {order.code: order.name for order in ranking.ORDERS}
@@ -48,7 +50,7 @@ _ITEM_HEAD = struct.Struct(">Bd12sQIIQiQQ")
 _FORMAT_1_HEAD_BYTES = struct.calcsize(">Bd12sQI")
 _RANKING_HEAD = struct.Struct(">Bd12sQ")
 _MARK_HEAD = struct.Struct(">QQQQ")
-_GROUP_HEAD = struct.Struct(">Q")
+_TIME = struct.Struct(">Q")
 _LENGTH = struct.Struct(">I")
 _KEPT_FOREVER = FOREVER.to_bytes(8)
 _NEEDED_UNTIL_AT = 16  # in a mark
@@ -64,7 +66,7 @@ class Head(NamedTuple):
     first_recalled_at: int
 
 
-class _History(msgspec.Struct, array_like=True, gc=False):
+class _History(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """The fields of `Item` that most items have no use for."""
 
     set_at: list[tuple[Stamp, list[str]]]  # the labels of each
@@ -73,6 +75,7 @@ class _History(msgspec.Struct, array_like=True, gc=False):
     tallies: Tallies | None
     group: str
     crowded: bool
+    follows: Follows | None = None
 
 
 _to_json = msgspec.json.Encoder().encode
@@ -144,9 +147,11 @@ def encode_item(item: Item, place: bytes) -> bytes:
         item.written_at,
         item.first_written_at,
     )
-    if item.set_at or item.flagged_by or item.payload_at or item.tallies or item.group:
+    if item.set_at or item.flagged_by or item.payload_at or item.tallies or item.group or item.follows:
         history = to_msgpack(_history_of(item))
-        parts = (bytes([flags | _HAS_HISTORY]), head[1:], labels, _LENGTH.pack(len(history)), history, item.payload)
+        flags |= _HAS_HISTORY | (_IS_REOPENED if item.follows else 0)
+        aged_from = _TIME.pack(ranking.aged_from(item)) if item.follows else b""
+        parts = (bytes([flags]), head[1:], labels, _LENGTH.pack(len(history)), history, item.payload, aged_from)
         return b"".join(parts)
     return head + labels + item.payload
 
@@ -179,7 +184,7 @@ def decode_item(item_id: str, entry: bytes) -> Item:
         start = end + _LENGTH.size
         end = start + _LENGTH.unpack_from(entry, end)[0]
         _set_history(item, _history_decoder.decode(entry[start:end]))
-    item.payload = entry[end:]
+    item.payload = entry[end : -_TIME.size] if flags & _IS_REOPENED else entry[end:]
     return item
 
 
@@ -196,7 +201,8 @@ def _history_of(item: Item) -> _History:
     by_stamp: dict[Stamp, list[str]] = {}
     for name, stamp in (item.set_at or {}).items():
         by_stamp.setdefault(stamp, []).append(name)
-    return _History(list(by_stamp.items()), item.payload_at, item.flagged_by, item.tallies, item.group, item.crowded)
+    set_at = list(by_stamp.items())
+    return _History(set_at, item.payload_at, item.flagged_by, item.tallies, item.group, item.crowded, item.follows)
 
 
 def _set_history(item: Item, history: _History) -> None:
@@ -206,6 +212,7 @@ def _set_history(item: Item, history: _History) -> None:
     item.tallies = history.tallies
     item.group = history.group
     item.crowded = history.crowded
+    item.follows = history.follows
 
 
 def _decode_format_1_item(item_id: str, entry: bytes) -> Item:
@@ -236,8 +243,12 @@ def has_open_dispatch(mark: bytes) -> bool:
     return mark.startswith(_KEPT_FOREVER, _NEEDED_UNTIL_AT)
 
 
+def encode_kept(kept: Kept) -> bytes:
+    return _TIME.pack(kept.until) + encode_item(kept.item, place_of(kept.item))
+
+
 def encode_group(group: Group) -> bytes:
-    return _GROUP_HEAD.pack(group.latest()) + to_msgpack(group)
+    return _TIME.pack(group.latest()) + to_msgpack(group)
 
 
 def decode_known(entries: Entries) -> Known:
@@ -246,7 +257,10 @@ def decode_known(entries: Entries) -> Known:
         known.evicted = _decode_items(entries.evicted)
         known.unmatched = _decode_marks(entries.unmatched)
         for field, entry in entries.groups.items():
-            known.groups[id_of(field)] = _group_decoder.decode(entry[_GROUP_HEAD.size :])
+            known.groups[id_of(field)] = _group_decoder.decode(entry[_TIME.size :])
+    for field, entry in entries.kept.items():
+        item_id = id_of(field)
+        known.kept[item_id] = Kept(decode_item(item_id, entry[_TIME.size :]), _TIME.unpack_from(entry)[0])
     return known
 
 

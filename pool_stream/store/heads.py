@@ -1,9 +1,10 @@
 """The head of one order of a pool: the shards' best items merged, and read a page at a time."""
 
 import heapq
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from pool_stream.domain.pool import ranking
+from pool_stream.domain.pool import ranking, reopening
 from pool_stream.domain.pool.ranking import Order
 from pool_stream.domain.pool.state import NO_MARK, Item
 from pool_stream.store import codec, scripts
@@ -65,10 +66,15 @@ class Head:
         return shard.call(scripts.PEEK, request)
 
     def _take(self, shard: int, reply: PeekReply) -> None:
-        known = codec.decode_known(reply)
-        for item, entry in zip(known.items.values(), reply.items.values(), strict=True):
-            ready_at = max(known.marks.get(item.item_id, NO_MARK).until, known.horizon)
-            heapq.heappush(self._heap, Candidate(ranking.key(item), shard, item.item_id, item, ready_at, len(entry)))
-        self._read[shard] += len(known.items)
-        self._queued[shard] = len(known.items)
+        for candidate in candidates(shard, reply):
+            heapq.heappush(self._heap, candidate)
+        self._read[shard] += len(reply.items)
+        self._queued[shard] = len(reply.items)
         self._has_more[shard] = reply.more
+
+
+def candidates(shard: int, reply: PeekReply) -> Iterator[Candidate]:
+    known = codec.decode_known(reply)
+    for item, entry in zip(known.items.values(), reply.items.values(), strict=True):
+        ready_at = reopening.ready_at(item, known.marks.get(item.item_id, NO_MARK), known.horizon)
+        yield Candidate(ranking.key(item), shard, item.item_id, item, ready_at, len(entry))

@@ -41,6 +41,7 @@ class Entries(Reply, kw_only=True):
     evicted: dict[bytes, bytes] = {}
     unmatched: dict[bytes, bytes] = {}
     groups: dict[bytes, bytes] = {}
+    kept: dict[bytes, bytes] = {}
     horizon: int = 0
 
 
@@ -93,7 +94,7 @@ class WriteReply(Reply, kw_only=True):
 
 class Peek(Struct):
     order: str
-    skip: int
+    skip: int  # if negative, all but that many
     count: int
     partition: str | None  # of the journal, if that must have been applied...
     offset: int | None  # ...up to here
@@ -159,6 +160,7 @@ class Sweep(Alteration, kw_only=True):
     stale_before: int
     budget: int  # entries
     expiring: dict[int, str]  # the names of the orders whose items expire, by code
+    follows_dispatches: bool
 
 
 class SweepReply(Reply, kw_only=True):

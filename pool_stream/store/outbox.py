@@ -7,13 +7,14 @@ import msgpack
 import msgspec
 
 from pool_stream.domain.errors import Refusal
-from pool_stream.domain.pool.state import Changes, Drop
+from pool_stream.domain.pool.state import Cancellation, Changes, Drop
 from pool_stream.domain.records.events import Outcome, Recall
 from pool_stream.domain.recovery.restore_points import RestorePoint
 from pool_stream.store.codec import drops_of, restore_point_of, to_msgpack
 
 _KIND_AT = 2  # an entry is a MessagePack array that begins with a short string
 _decode_dropped = msgspec.msgpack.Decoder(tuple[str, int, str, list[Drop]]).decode
+_decode_cancelled = msgspec.msgpack.Decoder(tuple[str, int, list[Cancellation]]).decode
 
 
 @dataclass(slots=True)
@@ -21,6 +22,12 @@ class Dropped:
     at: int
     rules_version: str
     drops: list[Drop]
+
+
+@dataclass(slots=True)
+class Cancelled:
+    at: int
+    cancellations: list[Cancellation]
 
 
 @dataclass(slots=True)
@@ -42,6 +49,7 @@ class Outbox:
     """The head of a pool's outboxes."""
 
     dropped: list[Dropped] = field(default_factory=list)
+    cancelled: list[Cancelled] = field(default_factory=list)
     refused: list[Refused] = field(default_factory=list)
     restore_points: dict[int, RestorePoint] = field(default_factory=dict)  # the latest of each shard
     digests: dict[int, list[str]] = field(default_factory=dict)
@@ -50,6 +58,8 @@ class Outbox:
     def take(self, shard: int, entry: bytes, *, with_refusals: bool) -> bool:
         if entry.startswith(b"dropped", _KIND_AT):
             self.dropped.append(Dropped(*_decode_dropped(entry)[1:]))
+        elif entry.startswith(b"cancelled", _KIND_AT):
+            self.cancelled.append(Cancelled(*_decode_cancelled(entry)[1:]))
         elif entry.startswith(b"refused", _KIND_AT):
             if not with_refusals:
                 return False
@@ -71,6 +81,8 @@ def entries_of(changes: Changes, now: int, rules_version: str) -> list[bytes]:
     entries = []
     if changes.drops:
         entries.append(to_msgpack(("dropped", now, rules_version, changes.drops)))
+    if changes.cancellations:
+        entries.append(to_msgpack(("cancelled", now, changes.cancellations)))
     if changes.refused:
         entries.append(to_msgpack(("refused", [_refused_row(record, why) for record, why in changes.refused])))
     return entries

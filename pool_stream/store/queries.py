@@ -1,14 +1,14 @@
 """Reading a pool: its figures, its best items, and what it knows of given ids."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pool_stream.domain.pool import ranking
+from pool_stream.domain.pool import lifecycle, ranking, selection
 from pool_stream.domain.pool.ranking import Order
 from pool_stream.domain.pool.state import Item, Known
 from pool_stream.store import codec, messages, scripts
-from pool_stream.store.heads import Head
+from pool_stream.store.heads import Head, candidates
 from pool_stream.store.jobs import Job, ask, run
 from pool_stream.store.link import StoreTrouble
 from pool_stream.store.shards import StoredPool
@@ -16,13 +16,13 @@ from pool_stream.store.survey import Survey, combine
 
 _PAGE = 1000
 _MAX_PEEK_BYTES = 32 * 1024 * 1024  # of items taken
-_MAX_PASSED_OVER = 5000  # expired or blocked items that one peek looks past
+_MAX_PASSED_OVER = 5000  # expired, blocked or unfitting items that one peek looks past
 
 
 @dataclass(slots=True)
 class Peeked:
     items: list[Item] = field(default_factory=list)  # best first
-    expired: list[str] = field(default_factory=list)
+    expired: list[str] = field(default_factory=list)  # and reopened items that the rules no longer allow
     is_all: bool = False  # the order has no other item that may leave now
 
 
@@ -39,7 +39,12 @@ def survey(
 
 
 def peek(
-    pool: StoredPool, order: Order, wanted: int, now: int, journal: tuple[str, int] | None = None
+    pool: StoredPool,
+    order: Order,
+    wanted: int,
+    now: int,
+    journal: tuple[str, int] | None = None,
+    fits: Callable[[Item], bool] | None = None,
 ) -> Job[Peeked | None]:
     """The best items of an order that may leave now.
 
@@ -58,16 +63,24 @@ def peek(
         if best is None:
             peeked.is_all = True
             break
-        if ranking.is_expired(pool.rules, best.item, now):
+        if lifecycle.reason_to_drop(pool.rules, best.item, now):
             peeked.expired.append(best.item_id)
             passed_over += 1
-        elif now < best.ready_at or best.item_id in seen:
+        elif now < best.ready_at or best.item_id in seen or (fits and not fits(best.item)):
             passed_over += 1
         else:
             peeked.items.append(best.item)
             seen.add(best.item_id)
             taken_bytes += best.size_bytes
     return peeked
+
+
+def tail(pool: StoredPool, now: int, journal: tuple[str, int]) -> Job[list[Item]]:
+    """The last items of the bounded orders, as far as they may leave now. A shard that is behind gives none."""
+    requests = [messages.Peek(order, -selection.TAIL, selection.TAIL, *journal) for order in ranking.EVICTED_FIRST]
+    replies = yield from ask([shard.call(scripts.PEEK, request) for shard in pool.shards for request in requests])
+    found = (one for reply in replies for one in candidates(0, reply) if now >= one.ready_at)
+    return [one.item for one in found if not lifecycle.reason_to_drop(pool.rules, one.item, now)]
 
 
 def top(pool: StoredPool, wanted: int, now: int) -> Job[list[Item]]:

@@ -40,7 +40,12 @@ class Shard:
         return {
             "bounded": ranking.EVICTED_FIRST,
             "capacity": rules.capacity,
-            "limits": {"evicted": rules.remember, "unmatched": rules.unmatched_ids, "groups": rules.unmatched_ids},
+            "limits": {
+                "evicted": rules.remember,
+                "unmatched": rules.unmatched_ids,
+                "groups": rules.unmatched_ids,
+                "kept": rules.kept_items,
+            },
             "remembered_in": ranking.REMEMBERED_IN,
         }
 

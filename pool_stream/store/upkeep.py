@@ -34,6 +34,7 @@ def sweep(pool: StoredPool, now: int, unfinished: set[int]) -> Job[set[int]]:
         stale_before=now - pool.rules.max_age_ms,
         budget=pool.step(SWEEP_STEP),
         expiring={order.code: order.name for order in ranking.ORDERS if order.expires},
+        follows_dispatches=pool.rules.follows_dispatches,
     )
     indexes = sorted(unfinished)
     replies = yield from ask([pool.shards[index].call(scripts.SWEEP, request) for index in indexes])

@@ -124,6 +124,8 @@ def _memories(decision: Decision) -> dict[str, dict[str, Any]]:
             memories[name] = _memory_change(items, fields, _encode_item)
     if changes.unmatched:
         memories["unmatched"] = _memory_change(changes.unmatched, fields, codec.encode_mark)
+    if changes.kept:
+        memories["kept"] = _memory_change(changes.kept, fields, codec.encode_kept)
     if changes.groups or changes.groups_kept:
         group_fields = dict(zip(changes.groups, codec.fields_of(changes.groups), strict=True))
         memories["groups"] = _memory_change(changes.groups, group_fields, codec.encode_group)

@@ -16,6 +16,7 @@ from pool_stream.kafka.transactions import InDoubt, Truncated
 from pool_stream.worker.dispatch.owned import State
 from pool_stream.worker.dispatch.rounds import Result, Rounds
 from pool_stream.worker.dispatch.sweeper import Sweeper
+from pool_stream.worker.dispatch.timeouts import OutcomeEnds
 from pool_stream.worker.intake.live import Intake
 from pool_stream.worker.recovery.catch_up import CatchUp
 from pool_stream.worker.recovery.checkpointer import Checkpointer
@@ -32,6 +33,7 @@ class Session:
         self, worker_id: str, setup: Setup, cluster: Cluster, tally: DeadLetterTally, reporter: Reporter, clock: Clock
     ) -> None:
         self.setup = setup
+        self.outcome_ends: OutcomeEnds | None = None  # the lag watcher replaces it
         self._reporter = reporter
         self._clock = clock
         self._schedule = Schedule()
@@ -149,7 +151,7 @@ class Session:
     def _try_round(self, dispatch: bool) -> Result:
         troubles = self._reporter.troubles
         try:
-            return self._rounds.run(self.setup, dispatch=dispatch)
+            return self._rounds.run(self.setup, self.outcome_ends, dispatch=dispatch)
         except InDoubt as doubt:
             # Only Kafka knows what became of it. So the worker starts over, as if just given its partitions.
             troubles.report("transactions", f"{doubt} The pools are taken over again, which settles it.")

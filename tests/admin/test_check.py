@@ -6,7 +6,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from pool_stream.admin.check import memory
 from pool_stream.demo.servers import LocalRedis
-from pool_stream.domain.pool.state import MEMORIES, Sent, Settlement
+from pool_stream.domain.pool.state import MEMORIES, AsSent, Sent, Settlement
 from pool_stream.domain.records.events import Recall
 from pool_stream.domain.recovery.cursors import Positioning
 from pool_stream.kafka import journal
@@ -116,14 +116,17 @@ def test_an_unfit_redis_is_named_with_its_mend(deployment, cli, redis_url, flavo
 
 
 @pytest.mark.parametrize(("id_bytes", "payload_bytes"), [(8, 10), (36, 400)])
-def test_the_memory_estimate_is_near_what_redis_uses(deployment, own_redis, id_bytes, payload_bytes):
-    deployment.configure({"video": pool(capacity=20_000)}, create=False, redis={"url": own_redis.url})
+@pytest.mark.parametrize("retry_timeouts", [0, 1])
+def test_the_memory_estimate_is_near_what_redis_uses(deployment, own_redis, id_bytes, payload_bytes, retry_timeouts):
+    rules = pool(capacity=20_000, retry_timeouts=retry_timeouts)
+    deployment.configure({"video": rules}, create=False, redis={"url": own_redis.url})
     stored, now = deployment.stored(), now_ms()
     run(upkeep.position(stored, Positioning(create=True), now))
     ids = [f"{number:0{id_bytes}}" for number in range(20_000)]
     payload = b'"%b"' % (b"x" * payload_bytes)
     recalls = [Recall("video", item_id, now, {"risk": int(item_id) / 7}, payload) for item_id in ids]
-    still_open = Sent("0123456789abcdef-123", "vendor_a", now, expires_at=now + 3_600_000)
+    as_sent = AsSent(0.5, now, now, 2**31, 0, 10**6, (now, now, 2**31, 0, 10**6)) if retry_timeouts else None
+    still_open = Sent("0123456789abcdef-123", "vendor_a", now, expires_at=now + 3_600_000, as_sent=as_sent)
     sent = [Settlement(item_id, now + 1, still_open) for item_id in ids]
 
     for change, records in ((changes.admit, recalls), (changes.settle, sent)):
@@ -152,7 +155,7 @@ def test_the_memory_estimate_counts_all_that_a_pool_keeps(deployment, own_redis)
 
     records = [*map(record, range(6000)), *(record(number, "withdraw") for number in range(6000, 8000))]
     run(changes.admit(stored, [Span(None, 0, 0, records)], now))
-    assert min(deployment.survey().memories[name] for name in MEMORIES) >= 2000
+    assert min(deployment.survey().memories[name] for name in set(MEMORIES) - {"kept"}) >= 2000
     need = run(memory.estimate(stored))
     assert 0.9 < need.now / bytes_in_keys(stored) < 1.3
     kinds = ["items", "must-review items", "remembered items", "unknown ids", "fairness groups"]

@@ -10,7 +10,8 @@ from pool_stream.domain.times import parse_duration, parse_time
 from pool_stream.kafka import history
 from pool_stream.store import queries
 from pool_stream.store.jobs import run
-from tests.chaos.rules import MAX_SKEW_MS
+from tests.chaos.follow_ups import FollowUps
+from tests.chaos.rules import CANCEL_TOPIC, MAX_SKEW_MS
 
 
 class Audit:
@@ -41,11 +42,15 @@ class Audit:
         for sent in ledger.values():
             if sent.kind == "outcome":
                 self._answered_at.setdefault(sent.dispatch_id, sent.at)
+        went_on = {key for key, _, reason in self._drops if reason in ("evicted", "expired")}
+        went_on |= {(pool_id, item_id) for pool_id in config.pools for item_id in deployment.held_ids(pool_id)}
+        self.follow_ups = FollowUps(self.dispatches, list(self._records(CANCEL_TOPIC)), ledger, went_on, stopping_at)
 
     def problems(self):
         checks = (
             self._unlisted,
             self._doubles,
+            self.follow_ups.problems,
             self._vanished,
             self._invented,
             self._overcounted,
@@ -78,7 +83,9 @@ class Audit:
         for one in sorted(self.dispatches, key=lambda one: one["dispatched_at"]):
             by_item[one["key"]].append(one)
         for first, second in (pair for of_item in by_item.values() for pair in pairwise(of_item)):
-            if min(second["dispatched_at"], second["recalled_at"]) < first["until"]:
+            follows_first = second.get("previous_dispatch_id") == first["dispatch_id"]
+            is_too_soon = min(second["dispatched_at"], second["recalled_at"]) < first["until"]
+            if not follows_first and (is_too_soon or "reason" in second):
                 yield f"dispatched twice: {first} and {second}"
 
     def _vanished(self):

@@ -142,7 +142,7 @@ def _judge(stage):
     assert final["read"]["recalls"] + final["read"]["outcomes"] == len(traffic.ledger), f"verify missed input: {final}"
     assert final["read"]["dispatches"] == len(audit.dispatches), f"not {len(audit.dispatches)} dispatches: {final}"
     recalls = sum(sent.kind in ("recall", "urgent") for sent in traffic.ledger.values())
-    return final["read"] | {"recalls": recalls, "commits": traffic.commits}
+    return final["read"] | {"recalls": recalls, "commits": traffic.commits} | audit.follow_ups.totals
 
 
 def _judge_checkpoints(stage, injected):

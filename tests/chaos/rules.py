@@ -1,7 +1,8 @@
 """The pools of a campaign. Between them they use every policy and feature, with durations short enough to matter."""
 
 MAX_SKEW_MS = 8000
-_REVIEW_TIMEOUT = "30s"
+CANCEL_TOPIC = "chaos.cancellations"
+REVIEW_TIMEOUT_S = 30
 
 
 def pools():
@@ -10,7 +11,7 @@ def pools():
         "score": "risk / reach",  # a reach of 0 makes a dead letter that goes through the pool's outbox
         "must_review": "urgent",
     }
-    pacing = {"interval": "500ms", "review_timeout": _REVIEW_TIMEOUT}
+    pacing = {"interval": "500ms", "review_timeout": f"{REVIEW_TIMEOUT_S}s"}
     return {
         "video": {
             **common,
@@ -21,9 +22,12 @@ def pools():
             "max_age": "45s",
             "dedup_ttl": "20s",
             "pacing": pacing | {"policy": "adaptive", "target_wait": "3s"},
+            "violating_verdicts": ["remove"],
+            "retry_timeouts": 1,
+            "review_again": {"score_factor": 1.5, "times": 2},
             "queues": {
-                "a": {"weight": 3, "min_backlog": 100, "max_backlog": 200},
-                "b": {"min_backlog": 40, "max_backlog": 40},
+                "a": {"weight": 3, "min_backlog": 100, "max_backlog": 200, "cancel_topic": CANCEL_TOPIC},
+                "b": {"min_backlog": 40, "max_backlog": 40, "cancel_topic": CANCEL_TOPIC},
             },
         },
         "text": {  # within a campaign, any second dispatch of an item is a double
@@ -47,6 +51,7 @@ def pools():
             "max_age": "30s",
             "dedup_ttl": "2s",
             "pacing": pacing | {"policy": "uplift", "window": "10s", "smoothing": "5s"},
-            "queues": {"a": {"min_backlog": 50, "max_backlog": 100}},
+            "retry_timeouts": 2,
+            "queues": {"a": {"min_backlog": 50, "max_backlog": 100, "cancel_topic": CANCEL_TOPIC}},
         },
     }

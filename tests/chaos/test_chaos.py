@@ -24,6 +24,7 @@ def test_the_promises_hold_through_a_short_campaign(tmp_path):
     assert totals["faults"] == 10
     assert min(totals["checkpoints_sealed"], totals["checkpoints_cut_short"], totals["checkpoints_loaded"]) > 0
     assert min(totals["dispatches"], totals["drops"], totals["dead_letters"], totals["outcomes"]) > 0
+    assert min(totals["second_reviews"], totals["cancelled_as_withdrawn"]) > 0
 
 
 @pytest.mark.parametrize("store", STORES)

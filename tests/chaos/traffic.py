@@ -15,6 +15,7 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 from pool_stream.background import in_background
 from pool_stream.kafka import journal
 from pool_stream.kafka.creation import JOURNAL_PARTITIONS
+from tests.chaos.rules import REVIEW_TIMEOUT_S
 from tests.support.deployment import now_ms
 
 _TICK_S = 0.05
@@ -32,6 +33,7 @@ class Sent(NamedTuple):
     item_id: str = ""
     at: int = 0
     dispatch_id: str = ""
+    verdict: str = ""  # of a review
 
 
 class Planned(NamedTuple):
@@ -159,13 +161,15 @@ class Traffic:
     def _review(self, dispatch):
         chance, outcomes = self._random.random(), self._deployment.outcomes
         record = {key: dispatch[key] for key in ("pool_id", "item_id", "dispatch_id")}
-        sent = Sent("outcome", record["pool_id"], record["item_id"], now_ms(), record["dispatch_id"])
+        verdict = record["verdict"] = self._random.choice(["keep", "keep", "remove"])
+        sent = Sent("outcome", record["pool_id"], record["item_id"], now_ms(), record["dispatch_id"], verdict)
         if chance < 0.01:  # never answered, so it times out
             return self._send(outcomes, self._random.choice(_BAD_RECORDS), Sent("bad"))
         if chance < 0.05:
             self._send(outcomes, record, sent)  # and again below
         elif chance < 0.1:
             record["status"] = "closed"
+            sent = sent._replace(verdict="")
         elif chance < 0.3 and record["pool_id"] == "text":
             record["dispatch_id"] = None
         return self._send(outcomes, record, sent)
@@ -196,6 +200,8 @@ class Traffic:
             self.dispatches[dispatch["pool_id"]] += 1
             self.dispatched_at[dispatch["pool_id"]] = message.timestamp()[1]
             done_at = time.monotonic() + self._random.uniform(0.3, 2.5)
+            if self._random.random() < 0.005:  # so that its outcome races with its timeout and its retry
+                done_at += REVIEW_TIMEOUT_S + self._random.uniform(-2, 6)
             heapq.heappush(self._in_review, (done_at, next(self._numbers), dispatch))
 
     def _note_journal(self, partition, record):

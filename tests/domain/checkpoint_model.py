@@ -13,7 +13,7 @@ from zlib import crc32
 
 from pool_stream.domain.pool import ranking
 from pool_stream.domain.pool.memory import MemoryPool
-from pool_stream.domain.pool.state import Changes
+from pool_stream.domain.pool.state import Cancellation, Changes
 from tests.support.pools import T0, dispatch, outcome, recall, update, withdrawal
 
 LOGS = ("journal", "outcomes", "recalls")
@@ -54,7 +54,7 @@ class Shard(MemoryPool):
 
     def memories(self):
         evicted = {name: self._evicted_by_memory[name] for name in ranking.REMEMBERED_IN.values()}
-        return evicted | {"unmatched": self.unmatched, "groups": self.groups}
+        return evicted | {"unmatched": self.unmatched, "groups": self.groups, "kept": self.kept}
 
     def entries(self):
         tables = {"items": self.items, "marks": self.marks} | self.memories()
@@ -72,7 +72,8 @@ class Shard(MemoryPool):
 
     def write(self, change, *arguments):
         old = self.entries()
-        self.outbox += change(*arguments).drops
+        changes = change(*arguments)
+        self.outbox += [*changes.drops, *changes.cancellations]
         self._stamp(old)
         if not self.walk or "before-images" in self.without:
             return
@@ -370,7 +371,9 @@ class World:
         if any(last_word[item_id].withdraw for item_id in held):
             self.violations.add("withdrawn but held")
         # For each recall, not each id: an old drop must not excuse the loss of a later recall.
-        accounts = [(one.item_id, one.recalled_at) for one in (*held.values(), *self.drops)]
+        accounts = [
+            (one.item_id, one.recalled_at) for one in (*held.values(), *self.drops) if not isinstance(one, Cancellation)
+        ]
         accounts += [(sent.item_id, sent.until - 1) for sent in self.logs["journal"]]
         for record in records:
             if not record.withdraw and not any(record.item_id == i and record.recalled_at <= t for i, t in accounts):

@@ -18,6 +18,10 @@ STORE = "store/test_guards.py::"
 POOL = "domain/test_pool.py::"
 RESTORING = "worker/test_restoring.py::"
 CHECKPOINTS = "store/test_checkpoints.py::"
+REOPENING = "domain/test_reopening.py::"
+MODEL = "domain/test_follow_up_model.py::test_random_runs_keep_every_promise"
+AFTER = "worker/test_after_dispatch.py::"
+TWINS = "store/test_same_as_memory.py::test_they_retry_look_again_and_cancel_alike"
 TRUNCATION = "worker/test_truncation.py::"
 
 SENT_TWICE = r"Differing items: \{'\d+': 2\} != \{'\d+': 1\}"
@@ -393,5 +397,93 @@ GUARDS = [
         "            break\n",
         "worker/test_backfill.py::test_no_item_is_sent_that_is_withdrawn_later_in_the_range",
         "At index 0 diff: '0' != '10'",
+    ),
+    Guard(
+        "following: only the latest dispatch is followed, and not while it is open",
+        "domain/pool/reopening.py",
+        "    latest = mark.sent[-1]\n    sent = latest.as_sent\n",
+        "    latest = mark.sent[0]\n    sent = latest.as_sent\n",
+        MODEL,
+        "followed twice",
+    ),
+    Guard(
+        "following: retries are counted",
+        "domain/pool/reopening.py",
+        "sent.retries + 1, sent.reviews_again,",
+        "0, sent.reviews_again,",
+        MODEL,
+        "against the rules",
+    ),
+    Guard(
+        "following: second reviews are counted",
+        "domain/pool/reopening.py",
+        "sent.reviews_again + 1,",
+        "0,",
+        REOPENING + "test_it_comes_back_that_many_times_and_each_time_from_its_latest_score[1]",
+        "Left contains 2 more items",
+    ),
+    Guard(
+        "following: a late review of an earlier try ends the retries",
+        "domain/pool/reopening.py",
+        "if sent.result >= Result.CLEARED:",
+        "if False:",
+        REOPENING + "test_a_late_review_that_crosses_the_retry_counts_once_and_causes_no_third[False-steps0]",
+        r"assert \(1, 1\) == \(0, 1\)",
+    ),
+    Guard(
+        "following: a reopened item waits for its time, whatever the clock",
+        "domain/pool/reopening.py",
+        "item.follows.ready_at if item.follows",
+        "0 if item.follows",
+        REOPENING + "test_a_retry_does_not_leave_before_the_timeout_by_a_slower_clock",
+        "Left contains one more item",
+    ),
+    Guard(
+        "following: a second review takes a new record",
+        "domain/pool/reopening.py",
+        "if last_record <= sent.last_record or ",
+        "if ",
+        REOPENING + "test_a_restore_does_not_bring_it_back_for_a_score_that_it_had_before_its_dispatch",
+        "assert 1 == 0",
+    ),
+    Guard(
+        "following: a restore builds a dispatched item again",
+        "domain/pool/admission.py",
+        "    if not reopening.is_wanted(rules, mark, recall.recalled_at):",
+        "    if not reopening.kept_item(known, changes, item_id):",
+        MODEL,
+        "retry lost",
+    ),
+    Guard(
+        "following: a restore leaves an overdue dispatch open",
+        "domain/pool/lifecycle.py",
+        " and not (sent.as_sent and rules.follows_dispatches):",
+        ":",
+        MODEL,
+        "cancellation lost|against the rules",
+    ),
+    Guard(
+        "following: a withdrawal during the round cancels its dispatch",
+        "domain/pool/lifecycle.py",
+        "            if mark.withdrawal:  #",
+        "            if False:  #",
+        REOPENING + "test_a_withdrawal_that_comes_while_the_round_is_under_way_cancels_its_dispatch",
+        "Right contains one more item",
+    ),
+    Guard(
+        "following: a timeout waits for the outcomes",
+        "worker/dispatch/owned.py",
+        "        if not self.rules.follows_dispatches:",
+        "        if True:",
+        AFTER + "test_an_outcome_that_waits_in_kafka_through_an_outage_is_no_timeout",
+        "answered",
+    ),
+    Guard(
+        "following: history has the outcomes of all the dispatches that it has",
+        "store/lua/sweep.lua",
+        "    picks.outcomes = math.max(1, picks.journal - 1)\n",
+        "",
+        TWINS,
+        "outcomes:o:0:1",
     ),
 ]

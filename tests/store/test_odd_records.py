@@ -44,7 +44,7 @@ def test_a_fault_with_one_outcome_refuses_that_outcome_alone(link, name, monkeyp
     pool = RedisPool(link, name, rules())
     pool.admit([recall(number) for number in range(3)])
     pool.settle([dispatch(item, T0) for item in pool.top()])
-    ids_of = lambda _, outcomes, __: [one.item_id for one in outcomes]  # noqa: E731
+    ids_of = lambda _, __, outcomes, ___: [one.item_id for one in outcomes]  # noqa: E731
     monkeypatch.setattr(lifecycle, "record", failing_for("1", lifecycle.record, ids_of))
     pool.record([outcome(number, T0 + 1) for number in range(3)])
     assert (refused(pool), pool.survey().backlogs) == ([("1", "internal_error")], {"q": 1})

@@ -17,7 +17,7 @@ from pool_stream.domain.pool.memory import MemoryPool
 from pool_stream.domain.pool.state import MEMORIES
 from pool_stream.domain.recovery import restore_points
 from pool_stream.domain.recovery.start import Search
-from pool_stream.domain.rules import Fairness
+from pool_stream.domain.rules import Fairness, ReviewAgain
 from pool_stream.kafka import journal
 from pool_stream.store import codec, queries
 from pool_stream.store.jobs import ask, run
@@ -29,6 +29,7 @@ from tests.support.pools import (
     T0,
     RedisPool,
     dispatch,
+    following,
     outcome,
     recall,
     rules,
@@ -48,6 +49,7 @@ class Twins:
         self.memory = [MemoryPool(pool_rules) for _ in range(pool_rules.shards)]
         self.set_rules(pool_rules)
         self.drops, self.observations, self.sent, self.arrivals = [], [], [], 0
+        self.cancellations = []
         self.topics = {RECALLS: [], OUTCOMES: [], JOURNAL: []}
         self.published = []  # the restore points that Redis chose, oldest first
         self.begin()
@@ -56,7 +58,7 @@ class Twins:
         self.observed = ["0-0"] * self.rules.shards
         self.refused = set()  # a rescore may have brought rules that refuse what was held
         self.snapshots = [[memory.snapshot(self.redis.cursors)] for memory in self.memory]
-        self.points = [restore_points.pick(first, [], [], self.now, 0)[0] for first in self.snapshots]
+        self.points = [restore_points.pick(self.rules, first, [], [], [], self.now)[0] for first in self.snapshots]
 
     def write(self, partition, records):
         self.topics[partition] += copied(records)
@@ -86,6 +88,7 @@ class Twins:
             mine = [] if records is None else [copied([r for r in records if self.shard_of(r) == index])]
             changes = getattr(memory, change)(*mine, self.now)
             self.drops += changes.drops
+            self.cancellations += changes.cancellations
             self.observations += changes.observations
 
     def admit(self, chance):
@@ -99,6 +102,7 @@ class Twins:
             mine = [(at, r) for at, r in enumerate(recalls, self.arrivals + 1) if self.shard_of(r) == index]
             changes = memory.admit([r for _, r in mine], self.now, [at for at, _ in mine])
             self.drops += changes.drops
+            self.cancellations += changes.cancellations
             self.refused |= {record.item_id for record, _ in changes.refused}
         self.arrivals += len(recalls)
 
@@ -126,7 +130,8 @@ class Twins:
         return changed(recall(item_id, at=at, payload=payload, **labels), written_at=self.now)
 
     def dispatch(self, chance):
-        lines = [dispatch(item, self.now, queue_id=chance.choice("ab")) for item in self.best()[: chance.randrange(12)]]
+        items, follows = self.best()[: chance.randrange(12)], self.rules.follows_dispatches
+        lines = [dispatch(item, self.now, queue_id=chance.choice("ab"), follows=follows) for item in items]
         self.sent += lines
         self.write(JOURNAL, lines)
 
@@ -136,6 +141,8 @@ class Twins:
             outcome(line.item_id, self.now, chance.choice([None, line.sent.dispatch_id]), chance.random() < 0.2)
             for line in lines
         ]
+        for one in outcomes:
+            one.verdict = chance.choice(["keep", "keep", "remove", {}])
         outcomes.append(outcome(chance.choice(IDS), self.now + 100))  # unknown, repeated or early
         self.write(OUTCOMES, outcomes)
 
@@ -152,8 +159,10 @@ class Twins:
             snapshots.append(memory.snapshot(self.redis.cursors))
         self.each("sweep")
         for shard, memory in enumerate(self.memory):
-            left = [*memory.items.values(), *memory.evicted.values()], [*marks_of(memory).values()]
-            picked = restore_points.pick(self.snapshots[shard], *left, self.now, self.rules.max_age_ms)
+            items, kept = [*memory.items.values(), *memory.evicted.values()], [one.item for one in memory.kept.values()]
+            picked = restore_points.pick(
+                self.rules, self.snapshots[shard], items, kept, marks_of(memory).values(), self.now
+            )
             self.points[shard], self.snapshots[shard] = picked
 
     def restore(self, chance):
@@ -172,12 +181,25 @@ class Twins:
         for partition in (JOURNAL, OUTCOMES, RECALLS):
             for records in batched(self.topics[partition][start.cursors[partition] :]):
                 self.apply(partition, records)
+        if self.rules.follows_dispatches:
+            self.time_out(chance)
 
         restored = {item.item_id: item for memory in self.memory for item in memory.items.values()}
+        latest = {line.item_id: line.sent.dispatch_id for line in self.sent}
         for line in self.sent:
-            assert line.item_id not in restored or restored[line.item_id].recalled_at >= line.until
+            item = restored.get(line.item_id)
+            if item and item.follows:
+                assert item.follows.dispatch_id == latest[line.item_id]
+            else:
+                assert item is None or item.recalled_at >= line.until
         ended = {drop.item_id for drop in self.drops if drop.reason in ("evicted", "expired", "withdrawn")}
+        ended |= {item_id for item_id, item in held.items() if item.follows and not self.is_retry_due(item)}
         assert held.keys() <= restored.keys() | ended | self.refused
+
+    def is_retry_due(self, item):
+        """Surely, in a restore too. That scores by today's rules, and may match outcomes without an id otherwise."""
+        is_answered = any(one.item_id == item.item_id for one in self.topics[OUTCOMES])
+        return item.follows.reason == "timeout" and not is_answered and self.now >= item.follows.ready_at
 
     def reload(self, chance):
         self.set_rules(replace(self.rules, capacity=chance.choice([3, 8, 40]), segment_size=chance.choice([2, 5, 100])))
@@ -212,6 +234,11 @@ class Twins:
         assert {item_id: plain(item) for item_id, item in known.evicted.items()} == {
             item_id: plain(item) for memory in self.memory for item_id, item in memory.evicted.items()
         }
+        assert {item_id: (plain(item), until) for item_id, (item, until) in known.kept.items()} == {
+            item_id: (plain(item), until) for memory in self.memory for item_id, (item, until) in memory.kept.items()
+        }
+        tail = run(queries.tail(self.redis.stored, self.now, (JOURNAL, 0)))
+        assert {item.item_id for item in tail} == {item.item_id for one in self.memory for item in one.tail(self.now)}
         assert not known.evicted.keys() & known.items.keys()
         for memory, shard in zip(self.memory, self.redis.stored.shards, strict=True):
             (read,) = run(ask([shard.read([], [], groups=codec.fields_of(memory.groups))]))
@@ -228,6 +255,9 @@ class Twins:
         assert +survey.counts == sum((memory.counts for memory in self.memory), Counter())
         pages = self.redis.publish()
         assert Counter(drop for page in pages for batch in page.dropped for drop in batch.drops) == Counter(self.drops)
+        cancelled = (one for page in pages for batch in page.cancelled for one in batch.cancellations)
+        assert Counter(cancelled) == Counter(self.cancellations)
+        self.cancellations = []
         self.check_restore_points(pages)
         assert sorted(map(repr, survey.observations)) == sorted(map(repr, self.observations))
         self.drops, self.observations, self.observed = [], [], survey.observed
@@ -272,7 +302,14 @@ ACCUMULATING = {
 }
 
 
-def hold_alike(link, name, examples):
+AFTER_DISPATCH = [
+    {},
+    {"retry_timeouts": 2, "review_again": ReviewAgain(1.5, 2)},
+    {"retry_timeouts": 0, "review_again": None},
+]
+
+
+def hold_alike(link, name, examples, make_rules=rules, after_dispatch=({},), steps=STEPS):
     runs = iter(range(10**6))
 
     @settings(max_examples=examples, phases=[Phase.generate])  # shrinking would take minutes
@@ -284,10 +321,11 @@ def hold_alike(link, name, examples):
         remember=st.sampled_from([0, 5, 100]),
         fairness=st.sampled_from([None, Fairness("author", 1, 5000), Fairness("author", 4, 3000)]),
         unmatched_ids=st.sampled_from([2, 100]),
-        steps=st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 2**16)), min_size=20, max_size=40),
+        after=st.sampled_from(after_dispatch),
+        steps=st.lists(st.tuples(st.sampled_from(steps), st.integers(0, 2**16)), min_size=20, max_size=40),
     )
-    def scenario(steps, merging, **shape):
-        twins = Twins(link, f"{name}:{next(runs)}", rules(**merging, **shape))
+    def scenario(steps, merging, after, **shape):
+        twins = Twins(link, f"{name}:{next(runs)}", make_rules(**merging, **after, **shape))
         twins.check()
         for step, seed in steps:
             getattr(twins, step)(random.Random(seed))
@@ -298,6 +336,10 @@ def hold_alike(link, name, examples):
 
 def test_redis_and_memory_behave_alike(link, name):
     hold_alike(link, name, examples=80)
+
+
+def test_they_retry_look_again_and_cancel_alike(link, name):
+    hold_alike(link, name, 50, following, AFTER_DISPATCH, [*STEPS, *["dispatch", "review", "time_out"] * 2])
 
 
 @pytest.mark.parametrize("flavor", ["redis-7", "redis", "valkey"])

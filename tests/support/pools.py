@@ -1,10 +1,13 @@
 """Rules and records for tests that drive a pool directly, and a Redis pool with the in-memory pool's methods."""
 
+from dataclasses import replace
+
 from pool_stream.domain.formula.compiler import compile_scorer
+from pool_stream.domain.pool import reopening
 from pool_stream.domain.pool.state import Sent, Settlement, seat_of, until
 from pool_stream.domain.records.events import Outcome, Recall
 from pool_stream.domain.recovery.cursors import Positioning
-from pool_stream.domain.rules import PoolRules, QueueRules
+from pool_stream.domain.rules import PoolRules, QueueRules, ReviewAgain
 from pool_stream.store import changes, queries, upkeep
 from pool_stream.store.jobs import Pipeline, run
 from pool_stream.store.shards import StoredPool
@@ -21,6 +24,13 @@ def rules(score="risk + boost", **settings):
     return PoolRules(settings.pop("pool_id", "video"), scorer, {"q": QueueRules("q")}, labels, score, **settings)
 
 
+def following(**settings):
+    """Rules that retry once, look again at three times the score, and cancel."""
+    defaults = {"retry_timeouts": 1, "review_again": ReviewAgain(3), "violating_verdicts": frozenset(["remove"])}
+    queues = {name: QueueRules(name, cancel_topic="cancellations") for name in "qa"}
+    return replace(rules(**defaults | settings), queues=queues)
+
+
 def recall(item_id, risk=None, at=T0, payload=b"", offset=0, source=RECALLS, **labels):
     labels |= {} if risk is None else {"risk": risk}
     return Recall("video", str(item_id), at, labels, payload, "recall", source, offset)
@@ -34,13 +44,14 @@ def withdrawal(item_id, at=T0, offset=0, source=RECALLS, action="withdraw", writ
     return Recall("video", str(item_id), at, {}, b"", action, source, offset, written_at=written_at)
 
 
-def outcome(item_id, at=T0, dispatch_id=None, closed=False):
-    return Outcome("video", str(item_id), at, at, dispatch_id, closed, source=OUTCOMES)
+def outcome(item_id, at=T0, dispatch_id=None, closed=False, verdict=None):
+    return Outcome("video", str(item_id), at, at, dispatch_id, closed, verdict, source=OUTCOMES)
 
 
-def dispatch(item, now, dedup_ttl_ms=5_000, timeout_ms=3_000, queue_id="q"):
+def dispatch(item, now, dedup_ttl_ms=5_000, timeout_ms=3_000, queue_id="q", follows=False):
     since = item.first_recalled_at if item.must_review else None
-    sent = Sent(f"{item.item_id}@{now}", queue_id, now, now + timeout_ms, must_review_since=since)
+    as_sent = reopening.as_sent(item) if follows else None
+    sent = Sent(f"{item.item_id}@{now}", queue_id, now, now + timeout_ms, must_review_since=since, as_sent=as_sent)
     return Settlement(item.item_id, until(now, item.recalled_at, dedup_ttl_ms), sent, 0, *seat_of(item))
 
 

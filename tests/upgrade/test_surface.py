@@ -67,7 +67,9 @@ def test_json_fields_routes_metrics_and_records_remain(release, tmp_path, name, 
     assert {"/", "/healthz", "/status.js"} <= offered.names("route ")
     assert "--json of verify .violations.double_dispatch.examples[].message" in offered
 
-    assert_nothing_lost(offered, tour(CURRENT, "new", offered))
+    current = tour(CURRENT, "new", offered)
+    assert_nothing_lost(offered, current)
+    assert current.names("record ") == offered.names("record "), "a pool with no new key writes no new field"
 
 
 def test_a_file_with_every_key_is_accepted_and_keeps_its_rules_versions(

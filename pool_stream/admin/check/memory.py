@@ -22,6 +22,7 @@ from pool_stream.store.topology import show
 ITEM_BYTES = 170  # besides its entry, and its id, which is stored twice
 MUST_REVIEW_BYTES = 100  # more, for the index of those that have no outcome
 MARK_BYTES = 300  # at most, besides its id
+AS_SENT_BYTES = 90  # more, in a pool that follows its dispatches
 GROUP_BYTES = 190
 SEAT_BYTES = 25  # in a group, besides its item's id
 _ROUNDING = 1.2  # the allocator has size classes
@@ -88,7 +89,7 @@ def _parts(copy: StoredPool, survey: Survey, sample: Sequence[Item], rate: float
     id_bytes = fmean(len(item.item_id.encode()) for item in sample)
     entry_bytes = fmean(len(codec.encode_item(item, codec.place_of(item))) for item in sample)
     item_bytes = ITEM_BYTES + _ROUNDING * (2 * id_bytes + entry_bytes)
-    mark_bytes = MARK_BYTES + id_bytes
+    mark_bytes = MARK_BYTES + id_bytes + AS_SENT_BYTES * rules.follows_dispatches
     capacity = sum(shard.capacity for shard in copy.shards)
     kept = survey.memories
     most = bounds.memory_capacities(copy)
@@ -99,6 +100,11 @@ def _parts(copy: StoredPool, survey: Survey, sample: Sequence[Item], rate: float
     yield Part("remembered items", "remember", item_bytes, kept["evicted"], most["evicted"])
     marks = max(survey.marks, rate * (rules.dedup_ttl_ms + rules.max_age_ms) / 1000)
     yield Part("dedup marks", "dedup_ttl, max_age", mark_bytes, survey.marks, marks)
+    if rules.reopens:
+        with_reviewers = sum(queue.max_backlog for queue in rules.queues.values())
+        cleared = rate * rules.dedup_ttl_ms / 1000 if rules.review_again else 0
+        dispatched = max(kept["kept"], min(with_reviewers + cleared, most["kept"]))
+        yield Part("dispatched items", "dedup_ttl" if rules.review_again else "", item_bytes, kept["kept"], dispatched)
     yield Part("unknown ids", "", mark_bytes, kept["unmatched"], most["unmatched"])
     if fairness := rules.fairness:
         # Each group has a seat. More are taken by items that the pool knows, and by the window's dispatches.

@@ -9,6 +9,7 @@ import msgspec
 
 from pool_stream.admin.explain import fate, holdings, standing, updates
 from pool_stream.admin.explain.evidence import (
+    Cancelled,
     DeadLettered,
     Dispatched,
     Dropped,
@@ -42,6 +43,7 @@ _KINDS: dict[type[Event], str] = {
     DeadLettered: "dead_letter",
     Dropped: "drop",
     Dispatched: "dispatch",
+    Cancelled: "cancellation",
     Reported: "outcome",
 }
 
@@ -98,7 +100,9 @@ def _waiting(rules: PoolRules, evidence: Evidence) -> dict[str, Any] | None:
         "cutoff_order": ORDER_NAMES[held.cutoff.order] if held.cutoff else None,
         "store": held.store,
     }
-    return of_pool | _item(rules, held.item)
+    follows = held.item.follows
+    why_back = {"reason": follows.reason, "previous_dispatch_id": follows.dispatch_id} if follows else {}
+    return of_pool | _item(rules, held.item) | why_back
 
 
 def _remembered(rules: PoolRules, evidence: Evidence) -> dict[str, Any] | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from pool_stream.domain.pool.state import Cutoff, Item
+from pool_stream.domain.pool.state import AsSent, Cutoff, Item, Kept, Sent
 from pool_stream.domain.recovery.checkpoints import Backfills
 
 MAX_EVENTS = 200  # of each kind; the latest are kept
@@ -64,6 +64,15 @@ class Dispatched(Event):
     must_review: bool | None = None
     labels: dict[str, Any] | None = None
     rules_version: str | None = None
+    reason: str | None = None
+    previous_dispatch_id: str | None = None
+
+
+@dataclass(slots=True)
+class Cancelled(Event):
+    dispatch_id: str
+    queue_id: str
+    reason: str
 
 
 @dataclass(slots=True)
@@ -121,6 +130,9 @@ class Held:
     item: Item | None = None
     rank: int | None = None
     remembered: Item | None = None  # evicted, and not yet forgotten
+    kept: Kept | None = None  # dispatched, and it may be sent again
+    kept_for: AsSent | None = None  # its latest dispatch
+    awaits_retry: bool = False  # that is open, and gets a retry when it times out
     has_withdrawal: bool = False
     floods: dict[str, int] = field(default_factory=dict)  # crowded items, by value of `fairness.by`
 
@@ -161,6 +173,15 @@ class Evidence:
         self.left_out += len(events[:-MAX_EVENTS]) * (kind is not RulesText)
         del events[:-MAX_EVENTS]
         return events
+
+    def add_sent(self, sent: Sent) -> Dispatched:
+        """From the journal, or from a mark."""
+        whole = self.add_dispatch(Dispatched(sent.dispatched_at, sent.dispatch_id, sent.queue_id, sent.expires_at))
+        if sent.as_sent:
+            whole.score = sent.as_sent.score
+            whole.reason = sent.as_sent.reason or None
+            whole.previous_dispatch_id = sent.as_sent.previous_id or None
+        return whole
 
     def add_dispatch(self, part: Dispatched) -> Dispatched:
         """Gives the one event for this dispatch id, to which the caller adds what it knows."""

@@ -1,8 +1,9 @@
 """From the evidence to one word and one sentence on what became of the item."""
 
+from math import inf
 from typing import NamedTuple
 
-from pool_stream.admin.explain import standing
+from pool_stream.admin.explain import dispatches, standing
 from pool_stream.admin.explain.evidence import (
     MAX_EVENTS,
     DeadLettered,
@@ -12,17 +13,15 @@ from pool_stream.admin.explain.evidence import (
     Held,
     HeldBack,
     Recalled,
-    Reported,
     Skipped,
     Updated,
 )
 from pool_stream.domain.phrases import listed
-from pool_stream.domain.pool import lifecycle, ranking
-from pool_stream.domain.pool.state import Item, Known, Mark, Sent
-from pool_stream.domain.records.events import DELETE, WITHDRAW, Outcome
+from pool_stream.domain.pool import ranking
+from pool_stream.domain.pool.state import Item
+from pool_stream.domain.records.events import DELETE, WITHDRAW
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.times import format_duration, format_time
-from pool_stream.domain.wording import shown
 
 _CAUSES = {
     "evicted": "the pool was full and it ranked last",
@@ -70,7 +69,7 @@ def _by_committed_records(rules: PoolRules, evidence: Evidence, now: int) -> Fat
     dispatch = next(reversed(evidence.all(Dispatched)), None)
     # A dispatch overrules the drops of the recalls that it answers: a replay or a restore offers those again.
     until = (dispatch.until or dispatch.at + rules.dedup_ttl_ms) if dispatch else 0
-    if held and held.item and held.item.recalled_at >= until:
+    if held and held.item and (held.item.recalled_at >= until or _is_back(held.item, dispatch)):
         return _waiting(rules, evidence, held, held.item, now)
     answered = (dispatch.recalled_at or dispatch.at) + 1 if dispatch else 0
     drops = [
@@ -85,13 +84,16 @@ def _by_committed_records(rules: PoolRules, evidence: Evidence, now: int) -> Fat
         return _unsettled(rules, evidence, pending[-1])
     delete = next((one for one in reversed(recalls) if one.action == DELETE), None)
     if drop:
-        earlier = _dispatched(evidence, dispatch, now) if dispatch else None
+        earlier = _dispatched(rules, evidence, dispatch, now) if dispatch else None
         if delete and drop.reason == "withdrawn" and _is_due_to(rules, drop, delete, recalls):
             return _dropped(drop, earlier, f"an upstream system deleted it {_for_good(rules, delete)}")
         more = standing.of_evicted(rules, evidence, drop, now) if drop.reason == "evicted" else []
         return _dropped(drop, earlier, _cause(drop)).adding(more)
+    if dispatch and rules.reopens and (drop := _drop_after_return(evidence, dispatch, now)):
+        summary = f"It went back to the pool, and was dropped at {format_time(drop.at)}, because {_cause(drop)}."
+        return Fate(drop.reason, summary).adding(dispatches.earlier(evidence, dispatch.dispatch_id, now))
     if dispatch:
-        return _dispatched(evidence, dispatch, now).adding(standing.of_dispatched(rules, evidence, dispatch.at))
+        return _dispatched(rules, evidence, dispatch, now).adding(standing.of_dispatched(rules, evidence, dispatch.at))
     if letters:
         letter = max(letters, key=lambda one: (one.is_certain, one.at))
         what = "Its record" if letter.is_certain else "A record that mentions this id"
@@ -116,6 +118,11 @@ def _by_committed_records(rules: PoolRules, evidence: Evidence, now: int) -> Fat
     return Fate("never_seen", "No recall of it was found in the range searched, and the pool has no trace of it.")
 
 
+def _is_back(item: Item, latest: Dispatched | None) -> bool:
+    """Not if it has left again since Redis was asked."""
+    return item.follows is not None and (latest is None or latest.dispatch_id == item.follows.dispatch_id)
+
+
 def _has_forgotten_withdrawal(held: Held | None, withdrawals: list[Recalled]) -> bool:
     was_read = any(one.withdraw and not one.is_unread for one in withdrawals)
     return was_read and held is not None and held.is_sure and not held.has_withdrawal
@@ -128,8 +135,8 @@ def _waiting(rules: PoolRules, evidence: Evidence, held: Held, item: Item, now: 
     if item.must_review:
         summary += " It is must-review, so it is never evicted and does not expire."
     else:
-        summary += f" It expires at {format_time(item.recalled_at + rules.max_age_ms)}."
-    more = standing.of_waiting(rules, evidence, held, item)
+        summary += f" It expires at {format_time(ranking.aged_from(item) + rules.max_age_ms)}."
+    more = [*standing.of_waiting(rules, evidence, held, item), *dispatches.why_back(evidence, item, now)]
     return Fate("waiting", summary).adding(
         [*more, _unseen_recalls(evidence, item), "The pool is paused." * rules.paused]
     )
@@ -194,21 +201,18 @@ def _dropped(drop: Dropped, earlier: Fate | None, cause: str) -> Fate:
     return Fate(drop.reason, f"{summary} {earlier.summary}" if earlier else summary)
 
 
-def _dispatched(evidence: Evidence, dispatch: Dispatched, now: int) -> Fate:
-    went = f"It went to queue {shown(dispatch.queue_id)} at {format_time(dispatch.at)}"
-    if outcome := next((one for one in evidence.all(Reported) if _answers(one, dispatch)), None):
-        name = "closed" if outcome.closed else "reviewed"
-        verdict = "" if outcome.verdict is None else f", with the verdict {shown(outcome.verdict)}"
-        return Fate(name, f"{went}, and was {name} at {format_time(outcome.at)}{verdict}.")
-    if now >= dispatch.expires_at:
-        return Fate(
-            "timed_out", f"{went}. No outcome came by {format_time(dispatch.expires_at)}; it is not sent again."
-        )
-    return Fate("dispatched", f"{went}, and has no outcome yet.")
+def _dispatched(rules: PoolRules, evidence: Evidence, dispatch: Dispatched, now: int) -> Fate:
+    fate = Fate(*dispatches.ending(evidence, dispatch, now))
+    prospects = dispatches.prospects(rules, evidence, fate.name)
+    return fate.adding([prospects, *dispatches.earlier(evidence, dispatch.previous_dispatch_id, now)])
 
 
-def _answers(report: Reported, dispatch: Dispatched) -> bool:
-    """By the worker's own rule."""
-    mark = Mark(sent=(Sent(dispatch.dispatch_id, dispatch.queue_id, dispatch.at, dispatch.expires_at),))
-    outcome = Outcome("", "", report.at, report.at, report.dispatch_id, report.closed)
-    return bool(lifecycle.record(Known({}, {"": mark}), [outcome]).observations)
+def _drop_after_return(evidence: Evidence, dispatch: Dispatched, now: int) -> Dropped | None:
+    """The item may have gone back to its pool after this dispatch, and then have been dropped from there.
+
+    A restore drops recalls again that a dispatch has answered, but as duplicates, or long afterwards as expired.
+    """
+    name, _ = dispatches.ending(evidence, dispatch, now)
+    after = {"timed_out": dispatch.expires_at, "closed": dispatch.expires_at, "reviewed": dispatch.at}.get(name, inf)
+    drops = [one for one in evidence.all(Dropped) if one.at > after and one.reason in ("evicted", "withdrawn")]
+    return drops[-1] if drops else None

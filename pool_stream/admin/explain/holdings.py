@@ -1,15 +1,16 @@
 """What Redis knows of one item, including what has not reached the topics yet."""
 
-from pool_stream.admin.explain.evidence import Dispatched, Dropped, Evidence, Held
+from pool_stream.admin.explain.evidence import Cancelled, Dropped, Evidence, Held
 from pool_stream.admin.pools import readable_copy
 from pool_stream.clock import wall_clock
 from pool_stream.domain.errors import PoolStreamError
 from pool_stream.domain.phrases import backfill_left
-from pool_stream.domain.pool import ranking
-from pool_stream.domain.pool.state import NO_MARK
+from pool_stream.domain.pool import ranking, reopening
+from pool_stream.domain.pool.state import NO_MARK, Progress
 from pool_stream.domain.rules import PoolRules
 from pool_stream.store import bounds, queries, upkeep
 from pool_stream.store.jobs import run
+from pool_stream.store.outbox import Outbox
 from pool_stream.store.stores import Stores
 
 
@@ -32,13 +33,11 @@ def _look(stores: Stores, rules: PoolRules, evidence: Evidence) -> None:
     is_remembered = rules.remember and evicted and not ranking.is_expired(rules, evicted, now)
     mark = known.marks.get(item_id, NO_MARK)
     for sent in mark.sent:
-        evidence.add_dispatch(Dispatched(sent.dispatched_at, sent.dispatch_id, sent.queue_id, sent.expires_at))
-    for batch in run(upkeep.read_outbox(copy, with_refusals=True)).dropped if survey.outbox else ():
-        for drop in batch.drops:
-            if drop.item_id == item_id:
-                evidence.add(
-                    Dropped(batch.at, drop.reason, drop.score, drop.recalled_at, batch.rules_version, drop.must_review)
-                )
+        evidence.add_sent(sent)
+    if survey.outbox:
+        _add_unpublished(run(upkeep.read_outbox(copy, with_refusals=True)), evidence)
+    kept = known.kept.get(item_id)
+    latest = mark.sent[-1] if kept and kept.until >= now and mark.sent else None
     evidence.held = Held(
         store=copy.link.role,
         size=survey.size,
@@ -49,6 +48,9 @@ def _look(stores: Stores, rules: PoolRules, evidence: Evidence) -> None:
         item=item,
         rank=rank,
         remembered=evicted if is_remembered else None,
+        kept=kept if latest else None,
+        kept_for=latest.as_sent if latest else None,
+        awaits_retry=latest is not None and latest.progress is Progress.OPEN and reopening.may_retry(rules, mark),
         has_withdrawal=mark.withdrawal is not None,
         floods=bounds.floods(copy, survey, now),
     )
@@ -57,3 +59,16 @@ def _look(stores: Stores, rules: PoolRules, evidence: Evidence) -> None:
         evidence.notes.append(f"The pool is reading old recalls, so this answer may change. It has {left}.")
     if not copy.is_primary:
         evidence.notes.append("The primary store is down or catching up. The standby holds only the best items.")
+
+
+def _add_unpublished(outbox: Outbox, evidence: Evidence) -> None:
+    for batch in outbox.dropped:
+        for drop in batch.drops:
+            if drop.item_id == evidence.item_id:
+                evidence.add(
+                    Dropped(batch.at, drop.reason, drop.score, drop.recalled_at, batch.rules_version, drop.must_review)
+                )
+    for cancelled in outbox.cancelled:
+        for one in cancelled.cancellations:
+            if one.item_id == evidence.item_id:
+                evidence.add(Cancelled(cancelled.at, one.dispatch_id, one.queue_id, one.reason))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from pool_stream.admin.explain.evidence import (
     MAX_EVENTS,
+    Cancelled,
     DeadLettered,
     Dispatched,
     Dropped,
@@ -23,7 +24,13 @@ from pool_stream.config.model import Config
 from pool_stream.domain.partition import JOURNAL, OUTCOMES, RECALLS, Partition
 from pool_stream.domain.records.decoder import TopicDecoder
 from pool_stream.domain.records.events import DELETE, RECALL, UPDATE, Outcome, Recall
-from pool_stream.domain.records.outputs import DeadLetter, decode_dispatch, decode_drops, read_headers
+from pool_stream.domain.records.outputs import (
+    DeadLetter,
+    decode_cancellation,
+    decode_dispatch,
+    decode_drops,
+    read_headers,
+)
 from pool_stream.domain.times import parse_time
 from pool_stream.kafka import history, journal
 from pool_stream.kafka.decoders import input_decoders
@@ -33,6 +40,7 @@ from pool_stream.kafka.reader import Message, Reader
 from pool_stream.kafka.topics import Cluster
 
 _QUEUE = "queue"
+_CANCELLATIONS = "cancellations"
 _DROPS = "drops"
 _DEAD_LETTERS = "dead letters"
 _MAX_POSITIONS = 5 * MAX_EVENTS
@@ -74,7 +82,9 @@ def search(config: Config, evidence: Evidence, position: Position, progress: Cal
 
 
 def _partitions(config: Config, layout: Layout, pool_id: str) -> list[Partition]:
-    outputs = {queue.topic: _QUEUE for queue in config.pools[pool_id].queues.values()}
+    queues = config.pools[pool_id].queues.values()
+    outputs = {queue.topic: _QUEUE for queue in queues}
+    outputs |= {queue.cancel_topic: _CANCELLATIONS for queue in queues if queue.cancel_topic}
     outputs |= {config.topics.drops: _DROPS, config.topics.dead_letters: _DEAD_LETTERS}
     written = [
         partition
@@ -109,6 +119,7 @@ class _Finder:
         self._readers = {
             JOURNAL: self._journal_record,
             _QUEUE: self._dispatch,
+            _CANCELLATIONS: self._cancellation,
             _DROPS: self._drops,
             _DEAD_LETTERS: self._dead_letter,
         }
@@ -233,9 +244,9 @@ class _Finder:
                 evidence.add(RulesText(record.at, record.version, record.text))
             self._rules_version = record.version
         elif isinstance(record, journal.Round) and record.pool_id == evidence.pool_id:
-            for item_id, until, dispatch_id, queue_id in record.sent:
-                if item_id == evidence.item_id:
-                    evidence.add_dispatch(Dispatched(record.at, dispatch_id, queue_id, record.expires_at)).until = until
+            for line in record.settlements(0):
+                if line.sent and line.item_id == evidence.item_id:
+                    evidence.add_sent(line.sent).until = line.until
 
     def _dispatch(self, _partition: Partition, _message: Message, value: bytes) -> None:
         record = decode_dispatch(value)
@@ -248,6 +259,14 @@ class _Finder:
             event.score = record.score
             event.must_review = record.must_review
             event.labels = record.labels
+            event.reason = record.reason or None
+            event.previous_dispatch_id = record.previous_dispatch_id or None
+
+    def _cancellation(self, _partition: Partition, _message: Message, value: bytes) -> None:
+        record = decode_cancellation(value)
+        if (record.pool_id, record.item_id) == self._ids:
+            at = parse_time(record.cancelled_at)
+            self._evidence.add(Cancelled(at, record.dispatch_id, record.queue_id, record.reason))
 
     def _drops(self, _partition: Partition, _message: Message, value: bytes) -> None:
         record = decode_drops(value)

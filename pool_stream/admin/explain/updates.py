@@ -37,7 +37,7 @@ class _Story:
     def __init__(self, rules: PoolRules, evidence: Evidence) -> None:
         held = evidence.held
         self._rules = rules
-        self._item = (held.item or held.remembered) if held else None
+        self._item = (held.item or held.remembered or (held.kept and held.kept.item)) if held else None
         self._refused = {one.position for one in evidence.all(DeadLettered) if one.is_certain}
         self._recalls = [
             one for one in evidence.all(Recalled) if one.action == RECALL and one.position not in self._refused
@@ -102,7 +102,8 @@ class _Story:
 
 def _exits(rules: PoolRules, evidence: Evidence) -> list[_Exit]:
     """Each time that the item left, so that no update could reach it."""
-    exits = [_Exit(one.at, "dispatched", one.until or one.at + rules.dedup_ttl_ms) for one in evidence.all(Dispatched)]
+    final = [] if rules.reopens else evidence.all(Dispatched)  # updates still reach an item that may be sent again
+    exits = [_Exit(one.at, "dispatched", one.until or one.at + rules.dedup_ttl_ms) for one in final]
     final_reasons = ("withdrawn", "expired") if rules.remember else ("withdrawn", "expired", "evicted")
     return exits + [_Exit(one.at, one.reason) for one in evidence.all(Dropped) if one.reason in final_reasons]
 

@@ -9,7 +9,7 @@ import tempfile
 import time
 from contextlib import closing
 
-from pool_stream.admin.verify import checks, evidence, others
+from pool_stream.admin.verify import checks, evidence, follow_ups, others
 from pool_stream.admin.verify.past import Past
 from pool_stream.admin.verify.pools import Pools
 from pool_stream.admin.verify.reading import Progress, Reading
@@ -54,6 +54,7 @@ def _verify(
     evidence.index(db, lambda: progress("sorting", 0, 0))
     others.name_them(db, cluster, report, since.time_ms or 0)
     checks.double_dispatches(db, report, cluster.config.name, since.time_ms or 0)
+    follow_ups.check(db, report, reading, skew_ms)
     checks.backlogs(db, report, skew_ms)
     checks.open_cases(db, report, reading)
     pools = Pools(db, reading, stores, report, progress)

@@ -12,13 +12,14 @@ from pool_stream.domain.times import format_duration, format_time
 from pool_stream.domain.wording import shown
 
 # The earlier dispatch's dedup_ttl counts, since its mark was made under those rules.
+# One that names an earlier dispatch is judged by `follow_ups`.
 DOUBLES = """
 SELECT pool, item, first_id, dispatch_id, first_at, dispatched_at, first_ttl, first_deployment, deployment FROM (
     SELECT *, lag(dispatch_id) OVER w AS first_id, lag(dispatched_at) OVER w AS first_at,
            lag(recalled_at) OVER w AS first_recall, lag(dedup_ttl) OVER w AS first_ttl,
            lag(deployment) OVER w AS first_deployment
     FROM dispatches WINDOW w AS (PARTITION BY pool, item ORDER BY dispatched_at)
-) WHERE min(dispatched_at, recalled_at) < first_at + first_ttl OR recalled_at <= first_recall
+) WHERE previous_id IS NULL AND (min(dispatched_at, recalled_at) < first_at + first_ttl OR recalled_at <= first_recall)
 """
 
 # The least that the backlog can have been: a dispatch leaves it as soon as any worker could think that it has.

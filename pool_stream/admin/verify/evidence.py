@@ -14,9 +14,10 @@ PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -32000;
 
 CREATE TABLE recalls (pool, item, at, source, offset, stamp);
-CREATE TABLE outcomes (pool, item, dispatch_id, reviewed_at, stamp);
+CREATE TABLE outcomes (pool, item, dispatch_id, reviewed_at, stamp, closed, verdict);  -- the verdict as JSON
 CREATE TABLE dispatches (
-    pool, item, dispatch_id, queue, dispatched_at, recalled_at, expires_at, dedup_ttl, max_backlog, stamp, deployment
+    pool, item, dispatch_id, queue, dispatched_at, recalled_at, expires_at, dedup_ttl, max_backlog, stamp, deployment,
+    score, previous_id, reason, version
 );  -- max_backlog is null for a dispatch that does not count towards the bound
 CREATE TABLE journaled (dispatch_id, deployment);  -- by other deployments
 -- A drop or a dispatch accounts for its item's recalls through a time. Only a drop as `expired` has expired_at.

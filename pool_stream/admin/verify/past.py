@@ -7,6 +7,8 @@ from typing import NamedTuple
 import orjson
 
 from pool_stream.domain.partition import JOURNAL, Partition
+from pool_stream.domain.records.verdicts import word_of
+from pool_stream.domain.rules import ReviewAgain
 from pool_stream.domain.times import parse_duration, parse_time
 from pool_stream.kafka import history, journal
 from pool_stream.kafka.clients import KafkaTrouble
@@ -25,6 +27,9 @@ class Terms(NamedTuple):
     ignore_before: int
     max_backlogs: dict[str, int]
     topics: frozenset[str]
+    retry_timeouts: int
+    review_again: ReviewAgain | None
+    violating_verdicts: frozenset[str]
 
     @classmethod
     def of(cls, text: str) -> "Terms":
@@ -36,6 +41,9 @@ class Terms(NamedTuple):
             parse_time(rules["ignore_before"] or 0),
             {queue_id: queue["max_backlog"] for queue_id, queue in rules["queues"].items()},
             frozenset(queue["topic"] for queue in rules["queues"].values()),
+            rules.get("retry_timeouts", 0),
+            ReviewAgain(**rules["review_again"]) if "review_again" in rules else None,
+            frozenset(map(word_of, rules.get("violating_verdicts", ()))),
         )
 
 

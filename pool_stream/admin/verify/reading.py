@@ -42,6 +42,7 @@ _Dispatch = part_of(
         "expires_at",
         "rules_version",
     ),
+    optional=("score", "reason", "previous_dispatch_id"),
 )
 _DropLine: Any = part_of(DropLine, ("item_id", "recalled_at"), optional=("reason", "must_review"))
 _Drops = part_of(Drops, ("pool_id", "drops"), optional=("dropped_at",), drops=list[_DropLine])
@@ -128,6 +129,14 @@ class Reading:
         queues = (self._seen_from(topic, lead_ms) for topic in self.past.queue_topics(pool_id))
         return max(self.letters_seen_from(), self._seen_from(self.config.topics.drops), *queues)
 
+    def has_seen_all_dispatches(self, pool_id: str) -> bool:
+        """Those of a queue that has left the rules are found only while the journal still has those."""
+        is_cut = self.past.cut_partitions or self._cuts.keys() & self.past.queue_topics(pool_id)
+        return self._since.time_ms is None and not is_cut
+
+    def has_seen_outcomes_since(self, stamp: int) -> bool:
+        return stamp >= max(self._outcomes_from, self._outcomes_changed_at)
+
     def _seen_from(self, topic: str, lead_ms: int = 0) -> int:
         return self._cuts[topic] + lead_ms + self._skew_ms if topic in self._cuts else 0
 
@@ -167,7 +176,8 @@ class Reading:
             if record.pool_id not in pools:
                 unusable.append((record.pool_id, "unknown_pool", number, offset, stamp))
             elif isinstance(record, Outcome):
-                rows.append((record.pool_id, record.item_id, record.dispatch_id, record.reviewed_at, stamp))
+                ending = record.closed, None if record.verdict is None else msgspec.json.encode(record.verdict)
+                rows.append((record.pool_id, record.item_id, record.dispatch_id, record.reviewed_at, stamp, *ending))
             elif record.action == RECALL:
                 rows.append((record.pool_id, record.item_id, record.recalled_at, number, offset, stamp))
         self._report.read[partition.role] += len(messages)
@@ -231,7 +241,8 @@ class Reading:
         bound = terms.max_backlogs.get(sent.queue_id) if terms and is_bounded else None
         names = sent.pool_id, sent.item_id, sent.dispatch_id, sent.queue_id
         times = dispatched_at, recalled_at, expires_at, dedup_ttl_ms if terms else 0
-        self._insert("dispatches", [(*names, *times, bound, stamp, deployment)])
+        follows = sent.score, sent.previous_dispatch_id or None, sent.reason or None, sent.rules_version
+        self._insert("dispatches", [(*names, *times, bound, stamp, deployment, *follows)])
         self._report.read["dispatches"] += 1
 
     def _insert(self, table: str, rows: list[Any]) -> None:

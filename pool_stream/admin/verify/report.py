@@ -27,6 +27,7 @@ UNJUDGED = {
     "late_must_review": "must-review recalls that reached Kafka over max_age late, and were dropped as expired",
     "removed_pool": "records for pools that are no longer in the configuration",
     "unknown_rules": "dispatches whose rules have left the journal, so their dedup_ttl and max_backlog are unknown",
+    "earlier_dispatch": "dispatches that follow one which, or whose outcome, is from before what could be read",
     "foreign": "records in the output topics that this deployment did not write",
     "shrinking": "pools that are on their way down to a lowered capacity",
 }

@@ -45,6 +45,11 @@ class Pacer(Struct, array_like=True):
     stalled: bool = False
     target_backlog: int = 0
     limited_by: str = "supply"
+    last_review_at: int | None = None  # None in what was saved before this was told from any other outcome
+
+    def __post_init__(self) -> None:
+        if self.last_review_at is None:
+            self.last_review_at = self.last_outcome_at
 
     def observe(self, observations: Sequence[Observation], now: int, pacing: PacingRules) -> None:
         dispatched_ats = []
@@ -58,6 +63,7 @@ class Pacer(Struct, array_like=True):
             if reported_at > self.last_outcome_at:
                 self.last_outcome_at = reported_at
             if seen.kind == "reviewed":
+                self.last_review_at = max(self.last_review_at or 0, reported_at)
                 if reported_at < first_report:
                     first_report = reported_at
                 dispatched_ats.append(seen.dispatched_at)
@@ -70,7 +76,7 @@ class Pacer(Struct, array_like=True):
     def room(self, now: int, elapsed_ms: int, backlog: int, queue: QueueRules, pacing: PacingRules) -> int:
         """The most items that the queue may take now."""
         self.throughput.update(now, pacing)
-        self.stalled = self.last_timeout_at > self.last_outcome_at and self._silent(now, pacing)
+        self.stalled = self._is_stalled(now, pacing)
         if self.stalled:
             wanted = int(now - self.last_dispatch_at >= pacing.review_timeout_ms)
         else:
@@ -108,7 +114,11 @@ class Pacer(Struct, array_like=True):
             wanted = self.adaptive.wanted(backlog, rate, unreported_ms, pacing)
         return max(wanted, queue.min_backlog - backlog)
 
-    def _silent(self, now: int, pacing: PacingRules) -> bool:
-        """A lost outcome times out between two others. That alone is no stall."""
+    def _is_stalled(self, now: int, pacing: PacingRules) -> bool:
+        """Only a review shows that people are at work: a tool closes items by itself, as when they are cancelled."""
+        last_review_at = self.last_review_at or 0
+        if self.last_timeout_at <= last_review_at:
+            return False
+        # A lost outcome times out between two others. That alone is no stall.
         usual_ms = max(pacing.window_ms, 2 * self.throughput.cadence.usual_ms)
-        return now - self.last_outcome_at >= min(usual_ms, pacing.review_timeout_ms // 2)
+        return now - last_review_at >= min(usual_ms, pacing.review_timeout_ms // 2)

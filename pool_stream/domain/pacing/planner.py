@@ -20,7 +20,7 @@ CLOCK_STEP_MS = 10_000  # a smaller step back is waited out
 
 
 class Plan(Struct, frozen=True):
-    """The most items of each kind to take now. The other fields are the planner's own."""
+    """The most items of each kind to take now, and where there is room for them."""
 
     must_review: int
     regular: int
@@ -28,6 +28,8 @@ class Plan(Struct, frozen=True):
     rooms: dict[str, int]
     backlogs: Mapping[str, int]
     budget: int  # for both kinds together, though must-review items may overdraw it
+    working: Sequence[str] = ()  # the queues that are neither paused nor stalled
+    probes: Sequence[str] = ()  # stalled ones that are due an item, besides those, while others work
 
 
 class QueuePace(Struct, frozen=True):
@@ -92,12 +94,15 @@ class Planner:
                 rooms[queue_id] = room
         if not rooms:
             return Plan(0, 0, now, rooms, backlogs, 0)
+        working = [queue_id for queue_id in rooms if not state.pacers[queue_id].stalled]
+        probes = [queue_id for queue_id, room in rooms.items() if room and working and state.pacers[queue_id].stalled]
+        rooms |= dict.fromkeys(probes, 0)
         budget = sum(rooms.values())
         if pacing.policy == "fixed":
             budget = state.fixed.accrue(pacing.rate or 0, elapsed_ms, pacing)
         must_review = state.must_review.accrue(pacing.must_review_rate, elapsed_ms, pacing)
         regular = self._fit(budget, state.credits, rooms)
-        return Plan(must_review, regular, now, rooms, dict(backlogs), budget)
+        return Plan(must_review, regular, now, rooms, dict(backlogs), budget, working, probes)
 
     def route(self, plan: Plan, must_review: int, regular: int) -> list[str]:
         """Queue ids for the items found, must-review first. There may be fewer ids than items."""
@@ -111,6 +116,7 @@ class Planner:
         counts: Mapping[str, int] = {}
         if queue_ids:
             counts = Counter(queue_ids)
+            queue_ids = [queue_id for queue_id in queue_ids if queue_id not in plan.probes]
             self._charge(plan, queue_ids, must_review)
         # A slow must-review rate keeps one item in hand, so that a lone item need not wait for its turn.
         state.must_review.credit = min(max(state.must_review.credit - must_review, 0.0), self._spare_must_review())
@@ -166,9 +172,8 @@ class Planner:
     def _must_review_weights(self, plan: Plan) -> routing.Weights:
         """Must-review items go whatever the backlog, but not to a stalled or full queue while another will do."""
         weights = self._state.weights
-        pacers = self._state.pacers
         queues = self._rules.queues
-        working = {name: weight for name, weight in weights.items() if not pacers[name].stalled}
+        working = {name: weight for name, weight in weights.items() if name in plan.working}
         roomy = {name: w for name, w in working.items() if plan.backlogs.get(name, 0) < queues[name].max_backlog}
         return roomy or working or weights
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.limits import MAX_CLOCK_LEAD_MS
-from pool_stream.domain.pool import accumulation, eviction, ranking, withdrawals
+from pool_stream.domain.pool import accumulation, cancelling, eviction, ranking, reopening, withdrawals
 from pool_stream.domain.pool.reentry import reenter
 from pool_stream.domain.pool.sizes import SURELY_SMALL_BYTES, LabelSizes, check_size
 from pool_stream.domain.pool.state import FOREVER, Changes, Drop, Item, Known, Mark, Withdrawal, source_id, stamp_of
@@ -50,7 +50,8 @@ def admit(rules: PoolRules, known: Known, recalls: Sequence[Recall], arrivals: I
                     _update(rules, known, changes, sizes, recall, now)
                 else:
                     _check_time(recall, now)
-                    _withdraw(known, changes, item_id, withdrawals.withdrawal_of(rules, recall, arrival, now), now)
+                    withdrawal = withdrawals.withdrawal_of(rules, recall, arrival, now)
+                    _withdraw(rules, known, changes, item_id, withdrawal, now)
                     withdrawn.add(item_id)
             elif (
                 not plain_from <= recall.recalled_at <= plain_to
@@ -93,7 +94,8 @@ def _offer(
     if mark.withdrawal and item_id not in known.marks:  # the pool knows the id now, and must not forget that
         changes.set_mark(known, item_id, mark, lasts=True)
     if reason := _reason_to_drop(mark, known.horizon, recall, now):
-        changes.drop(_drop_of(rules, recall, reason))
+        if not (reason == "duplicate" and _recall_dispatched(rules, known, changes, sizes, recall, arrival, now)):
+            changes.drop(_drop_of(rules, recall, reason))
         return
 
     _check_time(recall, now)
@@ -115,16 +117,47 @@ def _offer(
     changes.counts["admitted"] += 1
 
 
+def _recall_dispatched(
+    rules: PoolRules, known: Known, changes: Changes, sizes: LabelSizes, recall: Recall, arrival: int, now: int
+) -> bool:
+    """A duplicate still adds to an item that may be sent again. Gives whether that now waits in the pool."""
+    item_id = recall.item_id
+    mark = changes.mark(known, item_id)
+    if not reopening.is_wanted(rules, mark, recall.recalled_at):
+        return False
+    if mark.withdrawal and withdrawals.refuses(mark.withdrawal, recall, now):
+        return False
+    _check_time(recall, now)
+    recall = accumulation.counted(rules, recall)
+    if kept := reopening.kept_item(known, changes, item_id):
+        item = reenter(rules, kept, recall, sizes)
+    else:  # as in a restore, which has read of the dispatch before the recall
+        item = _newcomer(rules, recall, arrival)
+        ranking.rank(rules, [item])
+        check_size(item)
+    is_reopened = reopening.decide(rules, known, changes, item_id, item, now)
+    changes.only_updated.discard(item_id)
+    changes.counts["updated"] += is_reopened
+    return is_reopened
+
+
 def _update(rules: PoolRules, known: Known, changes: Changes, sizes: LabelSizes, update: Recall, now: int) -> None:
     item_id = update.item_id
     held = changes.item(known, item_id)
     item = held or eviction.remembered(rules, known, changes, update, now)
-    if item is None or eviction.has_lapsed(rules, item, update, now) or _came_too_early(rules, update, item):
+    kept = reopening.kept_item(known, changes, item_id) if item is None or item.follows else None
+    item = kept or (None if item is None or eviction.has_lapsed(rules, item, update, now) else item)
+    if item is None or _came_too_early(rules, update, item):
         changes.counts["updates_unmatched"] += 1
         return
     _check_time(update, now)
-    changes.items[item_id] = reenter(rules, item, accumulation.counted(rules, update), sizes)
+    item = reenter(rules, item, accumulation.counted(rules, update), sizes)
     changes.counts["updates_applied"] += 1
+    if kept:
+        if reopening.decide(rules, known, changes, item_id, item, now) and held is None:
+            changes.only_updated.add(item_id)
+        return
+    changes.items[item_id] = item
     if held is None:
         changes.evicted[item_id] = None
         changes.returning.add(item_id)
@@ -194,13 +227,15 @@ def _reason_to_drop(mark: Mark, horizon: int, recall: Recall, now: int) -> str |
     return None
 
 
-def _withdraw(known: Known, changes: Changes, item_id: str, withdrawal: Withdrawal, now: int) -> None:
+def _withdraw(rules: PoolRules, known: Known, changes: Changes, item_id: str, withdrawal: Withdrawal, now: int) -> None:
     mark = changes.mark(known, item_id)
+    kept = reopening.kept_item(known, changes, item_id)
     held = changes.item(known, item_id)
     evicted = changes.evicted_item(known, item_id)
     standing = withdrawals.combined(mark.withdrawal, withdrawal)
-    if standing is not mark.withdrawal:
-        changes.set_mark(known, item_id, replace(mark, withdrawal=standing), lasts=bool(held or evicted))
+    history = tuple(cancelling.withdrawn(rules, changes, item_id, sent, withdrawal, now) for sent in mark.sent)
+    if standing is not mark.withdrawal or history != mark.sent:
+        changes.set_mark(known, item_id, replace(mark, sent=history, withdrawal=standing), lasts=bool(held or evicted))
     if held and withdrawals.takes_out(withdrawal, held, now):
         changes.items[item_id] = None
         changes.drop(held.drop("withdrawn"))
@@ -208,6 +243,9 @@ def _withdraw(known: Known, changes: Changes, item_id: str, withdrawal: Withdraw
         changes.only_updated.discard(item_id)
     elif evicted and withdrawals.takes_out(withdrawal, evicted, now):
         changes.evicted[item_id] = None
+    if kept:
+        left = None if withdrawals.takes_out(withdrawal, kept, now) else kept
+        reopening.decide(rules, known, changes, item_id, left, now)
 
 
 def _expire_newcomers(rules: PoolRules, known: Known, changes: Changes, now: int) -> None:

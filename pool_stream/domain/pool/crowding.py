@@ -30,7 +30,7 @@ def value_of(fairness: Fairness, item: Item) -> str:
 def group_of(rules: PoolRules, item: Item) -> str:
     """Empty if it is exempt. The id covers the rule too, so that a changed rule judges every item anew."""
     fairness = rules.fairness
-    if fairness is None or item.must_review or not (value := value_of(fairness, item)):
+    if fairness is None or item.must_review or item.follows or not (value := value_of(fairness, item)):
         return ""
     named = f"{fairness.limit}\n{fairness.window_ms}\n{fairness.by}\n{value}"
     return blake2b(named.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()

@@ -1,25 +1,28 @@
 """What happens after admission: an item is dispatched, expires or is scored again; a dispatch ends or times out."""
 
 from collections.abc import Iterable
+from functools import reduce
 
 from msgspec.structs import replace
 
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.limits import MAX_CLOCK_LEAD_MS
-from pool_stream.domain.pool import crowding, ranking
+from pool_stream.domain.pool import cancelling, crowding, ranking, reopening
+from pool_stream.domain.pool.reentry import rescored
 from pool_stream.domain.pool.state import (
-    FOREVER,
+    FURTHER_DISPATCHES,
     Changes,
     EarlyOutcome,
     Item,
     Known,
     Mark,
     Progress,
+    Result,
     Seat,
     Sent,
     Settlement,
-    flagged,
 )
+from pool_stream.domain.records import verdicts
 from pool_stream.domain.records.events import Observation, Outcome
 from pool_stream.domain.rules import PoolRules
 
@@ -27,72 +30,81 @@ MAX_ENDED_DISPATCHES = 8  # kept for each id, to tell repeated and late outcomes
 MAX_EARLY_OUTCOMES = 8  # for each id
 
 
-def settle(known: Known, settlements: Iterable[Settlement], now: int) -> Changes:
+def settle(rules: PoolRules, known: Known, settlements: Iterable[Settlement], now: int) -> Changes:
     """Applies journal entries. It needs nothing but the entries, and a second application changes nothing."""
     changes = Changes()
     for settlement in settlements:
         item_id = settlement.item_id
-        sent = settlement.sent
-        held = changes.item(known, item_id)
-        if held and held.recalled_at < settlement.until:
-            changes.items[item_id] = None
-        evicted = known.evicted.get(item_id)
-        if evicted and evicted.recalled_at < settlement.until:
-            changes.evicted[item_id] = None
         mark = changes.mark(known, item_id)
+        sent = settlement.sent
+        if sent and mark.sent and any(sent.dispatch_id == earlier.dispatch_id for earlier in mark.sent):
+            continue
+        item = _take_out(known, changes, settlement)
         history = mark.sent
         early = mark.early
-        if sent and not (history and any(sent.dispatch_id == earlier.dispatch_id for earlier in history)):
-            changes.counts["dispatched"] += 1
-            if settlement.group:
-                seat = Seat(settlement.score, sent.dispatched_at, item_id)
-                changes.seats_sent.setdefault(settlement.group, []).append(seat)
-            if sent.expires_at <= now:  # old news, read by a restore: it says nothing about today's reviewers
+        if sent:
+            _count_dispatch(changes, settlement, sent)
+            # Old news, read by a restore, says nothing about today's reviewers. But a timeout that has consequences
+            # must wait for the outcomes, which are read next.
+            if sent.expires_at <= now and not (sent.as_sent and rules.follows_dispatches):
                 sent = replace(sent, progress=Progress.TIMED_OUT)
             if early:
                 sent, early = _meet_early_outcome(changes, sent, early)
+            if mark.withdrawal:  # it may have come while the round was under way
+                sent = cancelling.withdrawn(rules, changes, item_id, sent, mark.withdrawal, now)
             history = (*_trimmed(history), sent)
         until = max(mark.until, settlement.until)
         # A withdrawal that `until` covers is forgotten, or a restore would have to read back to it for ever.
-        withdrawal = mark.withdrawal if mark.withdrawal and mark.withdrawal.refuses_before > until else None
-        changes.set_mark(known, item_id, Mark(until, history, withdrawal, early), lasts=True)
+        is_needed = mark.withdrawal and (mark.withdrawal.refuses_before > until or (sent and sent.is_withdrawn))
+        changes.set_mark(
+            known, item_id, Mark(until, history, mark.withdrawal if is_needed else None, early), lasts=True
+        )
+        if sent and (sent.as_sent or item_id in known.kept):
+            reopening.decide(rules, known, changes, item_id, item, now)
     return changes
 
 
-def record(known: Known, outcomes: Iterable[Outcome], now: int = FOREVER) -> Changes:
+def record(rules: PoolRules, known: Known, outcomes: Iterable[Outcome], now: int) -> Changes:
     changes = Changes()
     for outcome in outcomes:
-        mark = changes.mark(known, outcome.item_id)
-        report = EarlyOutcome(outcome.dispatch_id, outcome.reviewed_at, outcome.reported_at, outcome.closed)
-        if report.reported_at > now + MAX_CLOCK_LEAD_MS:  # or it would wait for years, and end a later dispatch
-            report = replace(report, reviewed_at=min(report.reviewed_at, now), reported_at=now)
+        item_id = outcome.item_id
+        mark = changes.mark(known, item_id)
+        report = _report_of(rules, changes, outcome, now)
         match = _latest_match(report, mark.sent)
-        if match and match.progress is not Progress.DONE:
-            history = list(mark.sent)
-            history[history.index(match)] = _finish(changes, match, report)
-            changes.marks[outcome.item_id] = Mark(mark.until, tuple(history), mark.withdrawal, mark.early)
+        is_first = match is not None and not _is_repeat(report, match)
+        if match:
+            ended = _finish(changes, match, report) if is_first else _with_result(match, report)
+            if ended != match:
+                mark = replace(mark, sent=tuple(ended if sent is match else sent for sent in mark.sent))
+                _set_history(rules, known, changes, item_id, mark, now)
+        if is_first:
             continue
         changes.counts["outcomes_repeated" if match else "outcomes_unmatched"] += 1
         # Without a dispatch id, what looks like a repeat may be about a dispatch that is not settled yet.
         if not match or report.dispatch_id is None:
             early = (*mark.early, report)[-MAX_EARLY_OUTCOMES:]
-            changes.set_mark(known, outcome.item_id, replace(mark, early=early), lasts=False)
+            changes.set_mark(known, item_id, replace(mark, early=early), lasts=False)
     return changes
 
 
-def time_out(known: Known, item_ids: Iterable[str], now: int) -> Changes:
+def time_out(rules: PoolRules, known: Known, item_ids: Iterable[str], now: int) -> Changes:
     changes = Changes()
     for item_id in item_ids:
         mark = changes.mark(known, item_id)
-        if due := [sent for sent in mark.open() if sent.expires_at <= now]:
+        due = [sent for sent in mark.open() if sent.expires_at <= now]
+        for sent in due:
+            ended_at = sent.expires_at
+            changes.observations.append(Observation(sent.queue_id, "timeout", sent.dispatched_at, ended_at, ended_at))
+            changes.counts["timed_out"] += 1
+            if sent.must_review_since is not None and _is_given_up(rules, mark, sent):
+                changes.counts["must_review_timed_out"] += 1
+            cancelling.timed_out(rules, changes, item_id, sent)
+        if due:
             history = tuple(replace(sent, progress=Progress.TIMED_OUT) if sent in due else sent for sent in mark.sent)
-            changes.marks[item_id] = replace(mark, sent=history)
-            changes.counts["timed_out"] += len(due)
-            changes.counts["must_review_timed_out"] += sum(sent.must_review_since is not None for sent in due)
-            changes.observations += [
-                Observation(sent.queue_id, "timeout", sent.dispatched_at, sent.expires_at, sent.expires_at)
-                for sent in due
-            ]
+            _set_history(rules, known, changes, item_id, replace(mark, sent=history), now)
+        gets_retry = due and mark.sent[-1] in due and reopening.may_retry(rules, mark)
+        if gets_retry and not changes.item(known, item_id) and (kept := reopening.kept_item(known, changes, item_id)):
+            changes.drop(kept.drop("expired"))  # before it was back, as after an outage of more than `max_age`
     return changes
 
 
@@ -100,10 +112,17 @@ def expire(rules: PoolRules, known: Known, item_ids: Iterable[str], now: int) ->
     changes = Changes()
     for item_id in item_ids:
         held = changes.item(known, item_id)
-        if held and ranking.is_expired(rules, held, now):
+        if held and (reason := reason_to_drop(rules, held, now)):
             changes.items[item_id] = None
-            changes.drop(held.drop("expired"))
+            changes.drop(held.drop(reason))
     return changes
+
+
+def reason_to_drop(rules: PoolRules, held: Item, now: int) -> str | None:
+    """Why a held item may not be sent any more."""
+    if ranking.is_expired(rules, held, now):
+        return "expired"
+    return None if reopening.is_allowed(rules, held) else "duplicate"
 
 
 def rescore(rules: PoolRules, known: Known, item_ids: Iterable[str]) -> Changes:
@@ -112,7 +131,7 @@ def rescore(rules: PoolRules, known: Known, item_ids: Iterable[str]) -> Changes:
     for item_id in item_ids:
         if held := changes.item(known, item_id):
             try:
-                item = _rescored(rules, held)
+                item = rescored(rules, held)
             except Refusal:
                 changes.counts["unscorable"] += 1
                 continue
@@ -123,50 +142,107 @@ def rescore(rules: PoolRules, known: Known, item_ids: Iterable[str]) -> Changes:
     return changes
 
 
-def _rescored(rules: PoolRules, held: Item) -> Item:
-    """It is must-review if the present rule has ever held for it, even on labels that a later recall replaced."""
-    score, holds_now = rules.scorer(dict(held.labels))
-    flagged_by = flagged(held.flagged_by, rules.must_review_id) if holds_now else held.flagged_by
-    must_review = rules.must_review_id in flagged_by
-    if held.must_review and not flagged_by and rules.must_review:
-        # Redis format 1 did not name the rule. Only an item with a single recall surely has the labels that it held on.
-        must_review = held.first_recalled_at < held.recalled_at
-    item = replace(held, score=score, must_review=must_review, flagged_by=flagged_by)
-    ranking.rank(rules, [item])
-    return item
-
-
-def _latest_match(outcome: EarlyOutcome, history: tuple[Sent, ...]) -> Sent | None:
-    for sent in reversed(history):
-        if _matches(outcome, sent):
-            return sent
-    return None
-
-
-def _matches(outcome: EarlyOutcome, sent: Sent) -> bool:
+def answers(outcome: EarlyOutcome, sent: Sent) -> bool:
+    """Whether it can be about this dispatch. Of several, the latest is meant."""
     if outcome.dispatch_id is not None:
         return outcome.dispatch_id == sent.dispatch_id
     rounded_down = 999 if outcome.reviewed_at % 1000 == 0 else 0  # many systems give whole seconds
     return sent.dispatched_at <= outcome.reviewed_at + rounded_down
 
 
+def _take_out(known: Known, changes: Changes, settlement: Settlement) -> Item | None:
+    """Gives the item that was sent, if the pool has it. It may have been evicted while the round was under way."""
+    item_id = settlement.item_id
+    item = reopening.kept_item(known, changes, item_id)
+    evicted = changes.evicted_item(known, item_id)
+    if evicted and evicted.recalled_at < settlement.until:
+        changes.evicted[item_id] = None
+        item = item if evicted.follows else evicted
+    held = changes.item(known, item_id)
+    if held and (held.follows or held.recalled_at < settlement.until):
+        changes.items[item_id] = None
+        item = held
+    return item
+
+
+def _count_dispatch(changes: Changes, settlement: Settlement, sent: Sent) -> None:
+    changes.counts["dispatched"] += 1
+    if sent.as_sent and sent.as_sent.reason:
+        changes.counts[FURTHER_DISPATCHES[sent.as_sent.reason]] += 1
+    if settlement.group:
+        seat = Seat(settlement.score, sent.dispatched_at, settlement.item_id)
+        changes.seats_sent.setdefault(settlement.group, []).append(seat)
+
+
+def _set_history(rules: PoolRules, known: Known, changes: Changes, item_id: str, mark: Mark, now: int) -> None:
+    changes.marks[item_id] = mark
+    if item := reopening.kept_item(known, changes, item_id):
+        reopening.decide(rules, known, changes, item_id, item, now)
+
+
+def _is_given_up(rules: PoolRules, mark: Mark, sent: Sent) -> bool:
+    """Whether a dispatch that times out leaves its item unreviewed for good."""
+    if sent.as_sent is None:
+        return True
+    is_retried = sent is not mark.sent[-1] or reopening.may_retry(rules, mark)
+    return not (is_retried or sent.is_withdrawn)
+
+
+def _report_of(rules: PoolRules, changes: Changes, outcome: Outcome, now: int) -> EarlyOutcome:
+    is_violating = False
+    if rules.violating_verdicts and not outcome.closed:
+        is_violating = verdicts.is_violating(rules.violating_verdicts, outcome.verdict)
+        changes.counts["verdicts_not_compared"] += not verdicts.is_comparable(outcome.verdict)
+    report = EarlyOutcome(outcome.dispatch_id, outcome.reviewed_at, outcome.reported_at, outcome.closed, is_violating)
+    if report.reported_at > now + MAX_CLOCK_LEAD_MS:  # or it would wait for years, and end a later dispatch
+        return replace(report, reviewed_at=min(report.reviewed_at, now), reported_at=now)
+    return report
+
+
+def _is_repeat(outcome: EarlyOutcome, sent: Sent) -> bool:
+    """A reviewer may finish a task that the tool has closed for a cancellation. That is a review all the same."""
+    is_first_review = sent.as_sent is not None and sent.result < Result.CLEARED and not outcome.closed
+    return sent.progress is Progress.DONE and not is_first_review
+
+
+def _latest_match(outcome: EarlyOutcome, history: tuple[Sent, ...]) -> Sent | None:
+    for sent in reversed(history):
+        if answers(outcome, sent):
+            return sent
+    return None
+
+
 def _finish(changes: Changes, sent: Sent, outcome: EarlyOutcome) -> Sent:
     kind = "closed" if outcome.closed else "reviewed"
     changes.counts[kind] += 1
+    if outcome.is_violating:
+        changes.counts["violating"] += 1
     changes.observations.append(
         Observation(sent.queue_id, kind, sent.dispatched_at, outcome.reviewed_at, outcome.reported_at)
     )
-    return replace(sent, progress=Progress.DONE)
+    return _with_result(replace(sent, progress=Progress.DONE), outcome)
+
+
+def _with_result(sent: Sent, outcome: EarlyOutcome) -> Sent:
+    if sent.as_sent is None:
+        return sent
+    if outcome.closed:
+        result = Result.CLOSED if outcome.reported_at < sent.expires_at else Result.NONE
+    else:
+        result = Result.VIOLATING if outcome.is_violating else Result.CLEARED
+    return replace(sent, result=max(sent.result, result))
 
 
 def _meet_early_outcome(
     changes: Changes, sent: Sent, early: tuple[EarlyOutcome, ...]
 ) -> tuple[Sent, tuple[EarlyOutcome, ...]]:
-    for outcome in early:
-        if _matches(outcome, sent):
-            changes.counts["outcomes_early"] += 1
-            return _finish(changes, sent, outcome), tuple(other for other in early if other is not outcome)
-    return sent, early
+    matching = [outcome for outcome in early if answers(outcome, sent)]
+    if not matching:
+        return sent, early
+    first, *repeats = matching
+    changes.counts["outcomes_early"] += 1
+    sent = reduce(_with_result, repeats, _finish(changes, sent, first))
+    return sent, tuple(other for other in early if other is not first)
 
 
 def _trimmed(history: tuple[Sent, ...]) -> tuple[Sent, ...]:

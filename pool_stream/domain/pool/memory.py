@@ -7,9 +7,9 @@ from typing import Any
 
 from sortedcontainers import SortedList
 
-from pool_stream.domain.pool import admission, eviction, finishing, lifecycle, ranking
+from pool_stream.domain.pool import admission, eviction, finishing, lifecycle, ranking, reopening, selection
 from pool_stream.domain.pool.ranking import Order
-from pool_stream.domain.pool.state import NO_MARK, Changes, Cutoff, Group, Item, Known, Mark, Settlement
+from pool_stream.domain.pool.state import NO_MARK, Changes, Cutoff, Group, Item, Kept, Known, Mark, Settlement
 from pool_stream.domain.records.events import Outcome, Recall
 from pool_stream.domain.recovery.restore_points import Snapshot
 from pool_stream.domain.rules import PoolRules
@@ -27,9 +27,10 @@ class MemoryPool:
         self._evicted_by_memory: dict[str, OrderedDict[str, Item]] = defaultdict(OrderedDict)
         self.unmatched: OrderedDict[str, Mark] = OrderedDict()
         self.groups: OrderedDict[str, Group] = OrderedDict()
+        self.kept: OrderedDict[str, Kept] = OrderedDict()
         self.counts: Counter[str] = Counter()
         self.backlogs: Counter[str] = Counter()
-        self._known = Known(self.items, self.marks, horizon, None, self.evicted, self.unmatched, self.groups)
+        self._known = Known(self.items, self.marks, horizon, None, self.evicted, self.unmatched, self.groups, self.kept)
         self._orders = {name: SortedList() for name in ranking.BY_NAME}  # of (key, item id)
         self._bounded = [self._orders[name] for name in ranking.EVICTED_FIRST]
         self._open = SortedList()  # of (expires_at, item id, dispatch id)
@@ -53,23 +54,27 @@ class MemoryPool:
             self._arrival = arrivals[-1]
         return self._apply(admission.admit(self.rules, self._known, recalls, arrivals, now))
 
-    def peek(self, order: Order, wanted: int, now: int) -> list[Item]:
+    def peek(self, order: Order, wanted: int, now: int, fits: Callable[[Item], bool] | None = None) -> list[Item]:
         """The best of an order that may leave now. They stay until they are settled."""
-        return list(islice(self._ready(order, now), wanted))
+        return list(islice(filter(fits, self._ready(self._orders[order.name], now)), wanted))
 
     def top(self, wanted: int, now: int) -> list[Item]:
-        ready = (item for order in ranking.ORDERS for item in self._ready(order, now))
+        ready = (item for order in ranking.ORDERS for item in self._ready(self._orders[order.name], now))
         return list(islice(ready, wanted))
 
+    def tail(self, now: int) -> list[Item]:
+        """The last items of the bounded orders, as far as they may leave now."""
+        return [item for order in self._bounded for item in self._ready(order[-selection.TAIL :], now)]
+
     def settle(self, settlements: Iterable[Settlement], now: int) -> Changes:
-        return self._apply(lifecycle.settle(self._known, settlements, now))
+        return self._apply(lifecycle.settle(self.rules, self._known, settlements, now))
 
     def record(self, outcomes: Iterable[Outcome], now: int) -> Changes:
-        return self._apply(lifecycle.record(self._known, outcomes, now))
+        return self._apply(lifecycle.record(self.rules, self._known, outcomes, now))
 
     def time_out(self, now: int) -> Changes:
         due = [item_id for _, item_id, _ in self._open.irange(maximum=(now + 1,))]
-        return self._apply(lifecycle.time_out(self._known, due, now))
+        return self._apply(lifecycle.time_out(self.rules, self._known, due, now))
 
     def rescore(self, item_ids: Iterable[str] | None = None) -> Changes:
         return self._apply(lifecycle.rescore(self.rules, self._known, self.items if item_ids is None else item_ids))
@@ -83,21 +88,23 @@ class MemoryPool:
                 del self.marks[item_id]
                 self._known.horizon = max(self._known.horizon, refuses_before)
         for evicted in (self.evicted, *self._evicted_by_memory.values()):
-            _forget(evicted, lambda item: item.recalled_at < stale_before)
+            _forget(evicted, lambda item: ranking.aged_from(item) < stale_before)
+        _forget(self.kept, lambda kept: kept.until < now)
         _forget(self.unmatched, lambda mark: mark.lifetime()[1] < stale_before)
         window_ms = self.rules.fairness.window_ms if self.rules.fairness else 0
         _forget(self.groups, lambda group: group.latest() < stale_before - window_ms)
-        return self._apply(lifecycle.expire(self.rules, self._known, self.items, now))
+        expired = [item_id for item_id, item in self.items.items() if ranking.is_expired(self.rules, item, now)]
+        return self._apply(lifecycle.expire(self.rules, self._known, expired, now))
 
     def snapshot(self, cursors: Mapping[str, int]) -> Snapshot:
         """`cursors` are those of all that the pool has been given."""
         return Snapshot(dict(cursors), self._arrival, self._latest_until, self._latest_expiry)
 
-    def _ready(self, order: Order, now: int) -> Iterator[Item]:
-        for _, item_id in self._orders[order.name]:
+    def _ready(self, ranked: Iterable[tuple[object, str]], now: int) -> Iterator[Item]:
+        for _, item_id in ranked:
             item = self.items[item_id]
-            blocked_until = max(self.marks.get(item_id, NO_MARK).until, self._known.horizon)
-            if now >= blocked_until and not ranking.is_expired(self.rules, item, now):
+            ready_at = reopening.ready_at(item, self.marks.get(item_id, NO_MARK), self._known.horizon)
+            if now >= ready_at and not lifecycle.reason_to_drop(self.rules, item, now):
                 yield item
 
     def _apply(self, changes: Changes) -> Changes:
@@ -115,6 +122,7 @@ class MemoryPool:
             _remember(self._evicted_by_memory[name], items)
         _remember(self.evicted, changes.evicted)
         _remember(self.unmatched, changes.unmatched)
+        _remember(self.kept, changes.kept)
         _remember(self.groups, changes.groups | {name: self.groups[name] for name in changes.groups_kept})
         for _ in range(self._excess()):
             evicted = self._lowest()
@@ -128,6 +136,7 @@ class MemoryPool:
                 del self.evicted[item_id]
         self._trim("unmatched", self.unmatched, self.rules.unmatched_ids)
         self._trim("groups", self.groups, self.rules.unmatched_ids)
+        self._trim("kept", self.kept, self.rules.kept_items)
         if changes.marks:
             self._set_marks(changes)
         if changes.counts:

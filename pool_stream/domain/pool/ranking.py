@@ -60,4 +60,8 @@ def orders_ahead_of(item: Item) -> list[str]:
 
 
 def is_expired(rules: PoolRules, item: Item, now: int) -> bool:
-    return item.recalled_at < now - rules.max_age_ms and order_for(rules, item).expires
+    return aged_from(item) < now - rules.max_age_ms and order_for(rules, item).expires
+
+
+def aged_from(item: Item) -> int:
+    return max(item.recalled_at, item.follows.aged_from) if item.follows else item.recalled_at

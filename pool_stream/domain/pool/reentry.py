@@ -1,4 +1,4 @@
-"""What a second recall, or an update, does to an item that is held or remembered.
+"""What a second recall, an update or a new formula does to an item that is held or remembered.
 
 The cost of a re-entry must follow the size of the record, not of the item: one large item may be updated very often.
 """
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.formula.labels import fits
-from pool_stream.domain.pool import accumulation
+from pool_stream.domain.pool import accumulation, ranking
 from pool_stream.domain.pool.sizes import SURELY_SMALL_BYTES, LabelSizes
 from pool_stream.domain.pool.state import Item, Stamp, flagged, stamp_of
 from pool_stream.domain.records.events import UPDATE, Labels, Recall
@@ -39,6 +39,7 @@ def reenter(rules: PoolRules, held: Item, record: Recall, sizes: LabelSizes) -> 
         item.flagged_by = flagged(held.flagged_by, rules.must_review_id)
     item.must_review = item.must_review or held.must_review
     if is_recall:
+        item.follows = None  # after `dedup_ttl` it begins a new stay; before, `reopening` decides anew
         item.recalled_at, item.written_at, item.source, item.epoch, item.offset = latest
         if record.recalled_at < held.first_recalled_at:
             item.first_recalled_at = record.recalled_at
@@ -48,6 +49,19 @@ def reenter(rules: PoolRules, held: Item, record: Recall, sizes: LabelSizes) -> 
     is_the_record_alone = item.labels is record.labels and item.payload is record.payload
     if not is_the_record_alone or len(record.value) > SURELY_SMALL_BYTES:
         sizes.check(held, item, record.labels)
+    return item
+
+
+def rescored(rules: PoolRules, held: Item) -> Item:
+    """It is must-review if the present rule has ever held for it, even on labels that a later recall replaced."""
+    score, holds_now = rules.scorer(dict(held.labels))
+    flagged_by = flagged(held.flagged_by, rules.must_review_id) if holds_now else held.flagged_by
+    must_review = rules.must_review_id in flagged_by
+    if held.must_review and not flagged_by and rules.must_review:
+        # Redis format 1 did not name the rule. Only an item with a single recall surely has the labels that it held on.
+        must_review = held.first_recalled_at < held.recalled_at
+    item = replace(held, score=score, must_review=must_review, flagged_by=flagged_by)
+    ranking.rank(rules, [item])
     return item
 
 

@@ -19,6 +19,7 @@ def of_shards(rules: PoolRules, fraction: float = 1.0) -> list[PoolRules]:
         capacity=capacity // count,
         remember=_share(ceil(rules.remember * fraction), count, deviations=4),
         unmatched_ids=_share(min(rules.unmatched_ids, max(MIN_UNMATCHED_IDS, capacity)), count, deviations=4),
+        kept_items=_share(rules.kept_items, count, deviations=4),
         fairness=fairness and replace(fairness, limit=_share(fairness.limit, count, deviations=2)),
     )
     larger = replace(smaller, capacity=smaller.capacity + 1)

@@ -25,10 +25,16 @@ COUNTS = (
     *("reviewed", "closed", "timed_out", "outcomes_repeated", "outcomes_unmatched", "outcomes_early"),
     "must_review_timed_out",
     *("updates_applied", "updates_unmatched", "crowded", "returned"),
-    *("evicted_forgotten", "unmatched_forgotten", "groups_forgotten"),
+    *("evicted_forgotten", "unmatched_forgotten", "groups_forgotten", "kept_forgotten"),
+    *("retried", "reviewed_again", "cancelled", "violating", "verdicts_not_compared"),
 )
 # What a pool keeps only for the latest so many ids. Each is a field of `Known` and of `Changes`.
-MEMORIES = ("evicted", "unmatched", "groups")
+MEMORIES = ("evicted", "unmatched", "groups", "kept")
+# Why an item is dispatched again, and the count of each.
+TIMEOUT = "timeout"
+SCORE_ROSE = "score_rose"
+FURTHER_DISPATCHES = {TIMEOUT: "retried", SCORE_ROSE: "reviewed_again"}
+CANCEL_REASONS = ("withdrawn", "timed_out")
 
 # Orders an item's records the same way however they are read: its time, Kafka's timestamp, source, epoch and offset.
 Stamp = tuple[int, int, int, int, int]
@@ -40,6 +46,28 @@ class Drop(Struct, array_like=True, frozen=True, gc=False):
     score: float | None  # None if it could not be scored
     recalled_at: int
     must_review: bool = False
+
+
+class Cancellation(Struct, array_like=True, frozen=True, gc=False):
+    item_id: str
+    dispatch_id: str
+    queue_id: str
+    reason: str
+
+
+class Follows(Struct, array_like=True, frozen=True, gc=False):
+    """Why a dispatched item is back in its pool. `reopening` has the rule."""
+
+    reason: str
+    # Of the dispatch that it follows
+    dispatch_id: str
+    queue_id: str
+    score: float
+    # Of its own
+    retries: int  # so far, with this one
+    reviews_again: int
+    ready_at: int
+    aged_from: int  # its `max_age` starts again
 
 
 class Item(Struct, gc=False):
@@ -65,6 +93,7 @@ class Item(Struct, gc=False):
     group: str = ""  # in which it was judged for fairness; see `crowding`
     crowded: bool = False
     order: str = ""  # see `ranking`, which alone sets it
+    follows: Follows | None = None
 
     @property
     def stamp(self) -> Stamp:
@@ -74,19 +103,55 @@ class Item(Struct, gc=False):
         return Drop(self.item_id, reason, self.score, self.recalled_at, self.must_review)
 
 
+class Kept(NamedTuple):
+    """A dispatched item that may be needed again."""
+
+    item: Item
+    until: int
+
+
 class Progress(IntEnum):
     OPEN = 0
     TIMED_OUT = 1
     DONE = 2
 
 
-class Sent(Struct, array_like=True, frozen=True, gc=False):
+class Result(IntEnum):
+    """Of all of a dispatch's outcomes. The highest counts, so their order does not matter."""
+
+    NONE = 0
+    CLOSED = 1  # in time; a later one may just be the answer to its cancellation
+    CLEARED = 2
+    VIOLATING = 3
+
+
+class AsSent(Struct, array_like=True, frozen=True, omit_defaults=True, gc=False):
+    """What a pool that follows its dispatches notes of each item in the journal."""
+
+    score: float
+    first_recalled_at: int
+    # Its latest recall, against which a withdrawal is judged
+    recalled_at: int
+    source: int
+    epoch: int
+    offset: int
+    last_record: Stamp  # recall or update; see `reopening`
+    previous_id: str = ""
+    reason: str = ""
+    retries: int = 0
+    reviews_again: int = 0
+
+
+class Sent(Struct, array_like=True, frozen=True, omit_defaults=True, gc=False):
     dispatch_id: str
     queue_id: str
     dispatched_at: int
     expires_at: int
     progress: Progress = Progress.OPEN
     must_review_since: int | None = None  # the first recall, if the item was must-review
+    as_sent: AsSent | None = None  # without this, the next two are not noted
+    result: Result = Result.NONE
+    is_withdrawn: bool = False
 
 
 class Withdrawal(Struct, array_like=True, frozen=True, gc=False):
@@ -103,13 +168,14 @@ class Withdrawal(Struct, array_like=True, frozen=True, gc=False):
         return max(self.at + 1, self.final_until)
 
 
-class EarlyOutcome(Struct, array_like=True, frozen=True, gc=False):
+class EarlyOutcome(Struct, array_like=True, frozen=True, omit_defaults=True, gc=False):
     """An outcome that matched no waiting dispatch. Its dispatch may be committed and not yet settled."""
 
     dispatch_id: str | None
     reviewed_at: int
     reported_at: int
     closed: bool
+    is_violating: bool = False
 
 
 class Mark(Struct, array_like=True, frozen=True, gc=False):
@@ -131,6 +197,8 @@ class Mark(Struct, array_like=True, frozen=True, gc=False):
             last_event = max(last_event, outcome.reported_at)
         needed_until = 0
         for sent in self.sent:
+            if sent.as_sent and sent.result is Result.NONE:  # its retry may wait that long
+                last_event = max(last_event, sent.expires_at)
             if sent.progress is Progress.OPEN:
                 needed_until = FOREVER
             elif sent.progress is Progress.TIMED_OUT:  # a late outcome gets one more timeout to arrive
@@ -230,6 +298,7 @@ class Known:
     evicted: dict[str, Item] = field(default_factory=dict)
     unmatched: dict[str, Mark] = field(default_factory=dict)  # of ids that no recall has named
     groups: dict[str, Group] = field(default_factory=dict)
+    kept: dict[str, Kept] = field(default_factory=dict)
 
     def add(self, other: "Known") -> None:
         self.items |= other.items
@@ -237,19 +306,22 @@ class Known:
         self.evicted |= other.evicted
         self.unmatched |= other.unmatched
         self.groups |= other.groups
+        self.kept |= other.kept
 
 
 @dataclass(slots=True)
 class Changes:
     items: dict[str, Item | None] = field(default_factory=dict)  # None removes the item
     marks: dict[str, Mark] = field(default_factory=dict)
-    # In these three, each entry becomes the latest that is remembered, and None forgets one.
+    # In these four, each entry becomes the latest that is remembered, and None forgets one.
     evicted: dict[str, Item | None] = field(default_factory=dict)
     unmatched: dict[str, Mark | None] = field(default_factory=dict)
+    kept: dict[str, Kept | None] = field(default_factory=dict)
     groups: dict[str, Group] = field(default_factory=dict)
     # Used and not changed, as in most floods. Workers that only keep a group do not get in each other's way.
     groups_kept: list[str] = field(default_factory=list)
     drops: list[Drop] = field(default_factory=list)
+    cancellations: list[Cancellation] = field(default_factory=list)
     refused: list[tuple[Recall | Outcome, Refusal]] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)

@@ -7,11 +7,11 @@ that came late. A *delete* is a withdrawal that stands for `max_age` whatever th
 
 from msgspec.structs import replace
 
-from pool_stream.domain.pool.state import Item, Withdrawal, source_id
+from pool_stream.domain.pool.state import AsSent, Item, Withdrawal, source_id
 from pool_stream.domain.records.events import DELETE, Recall
 from pool_stream.domain.rules import PoolRules
 
-_Placed = Recall | Item | Withdrawal
+_Placed = Recall | Item | AsSent | Withdrawal
 
 
 def withdrawal_of(rules: PoolRules, record: Recall, arrival: int, now: int) -> Withdrawal:
@@ -39,7 +39,7 @@ def refuses(withdrawal: Withdrawal, recall: Recall, now: int) -> bool:
     return _is_final(withdrawal, recall, now) or not _follows(recall.recalled_at, recall, withdrawal)
 
 
-def takes_out(withdrawal: Withdrawal, held: Item, now: int) -> bool:
+def takes_out(withdrawal: Withdrawal, held: Item | AsSent, now: int) -> bool:
     if _is_final(withdrawal, held, now):
         return True
     if held.source == source_id(withdrawal.source):
@@ -50,7 +50,7 @@ def takes_out(withdrawal: Withdrawal, held: Item, now: int) -> bool:
     return held.recalled_at <= withdrawal.at
 
 
-def _is_final(withdrawal: Withdrawal, recall: Recall | Item, now: int) -> bool:
+def _is_final(withdrawal: Withdrawal, recall: Recall | Item | AsSent, now: int) -> bool:
     """The recall's own time counts too, so that reading both again later gives the same result."""
     return min(recall.recalled_at, now) < withdrawal.final_until
 

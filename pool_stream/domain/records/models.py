@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
 from pool_stream.domain.limits import MAX_ID_BYTES
 from pool_stream.domain.records import outputs
-from pool_stream.domain.records.outputs import DropReason, ErrorCode, Id, Labels
+from pool_stream.domain.records.outputs import CancelReason, DispatchReason, DropReason, ErrorCode, Id, Labels
 from pool_stream.domain.times import parse_time
 
 
@@ -65,7 +65,7 @@ class UpdateRecord(InputRecord):
 
 
 class WithdrawalRecord(InputRecord):
-    """An item needs no review any more. It goes on a recall topic, and does nothing once the item is dispatched."""
+    """An item needs no review any more. It goes on a recall topic. A queue's `cancel_topic` passes it on."""
 
     action: Literal["withdraw", "delete"]
     """A later recall undoes `withdraw`. None undoes `delete` for the pool's `max_age`."""
@@ -81,7 +81,7 @@ class OutcomeRecord(InputRecord):
     status: Literal["reviewed", "closed"] | None = "reviewed"
     """Both free the backlog. Only `reviewed` counts as throughput."""
     verdict: Any = None
-    """Any JSON. It is shown by `explain`, and changes nothing."""
+    """Any JSON. It is shown by `explain`, and compared with the pool's `violating_verdicts`."""
     reviewed_at: InputTime | None = None
     """RFC 3339, or Unix seconds or milliseconds. The Kafka record's timestamp is its default and its upper bound."""
 
@@ -93,12 +93,15 @@ def _model(name: str, record: type[msgspec.Struct], **types: Any) -> type[Record
         plain, *details = get_args(field.type)
         annotation = Annotated[types.get(field.name, plain), *details]  # type: ignore[valid-type]
         fields[field.name] = (annotation, ... if field.required else field.default)
+        if field.default is msgspec.UNSET:  # it is left out, and never null
+            fields[field.name] = (annotation, Field(default_factory=str))
     return create_model(name, __base__=Record, __doc__=record.__doc__, **fields)
 
 
 Drop: Any = _model("Drop", outputs.DropLine, reason=DropReason)
 DropsRecord = _model("DropsRecord", outputs.Drops, drops=list[Drop])
-DispatchRecord = _model("DispatchRecord", outputs.Dispatch)
+DispatchRecord = _model("DispatchRecord", outputs.Dispatch, reason=DispatchReason, previous_dispatch_id=Id)
+CancellationRecord = _model("CancellationRecord", outputs.Cancellation, reason=CancelReason)
 DeadLetterHeaders = _model(
     "DeadLetterHeaders", outputs.DeadLetter, error_code=ErrorCode, truncated=Literal["true"] | None
 )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar, cast
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from pydantic import Field
 
 from pool_stream.domain.limits import MAX_ID_BYTES, MAX_LABELS
@@ -26,6 +26,8 @@ Digits = Annotated[str, Field(pattern=r"^\d+$")]
 Headers = list[tuple[str, str | bytes | None]]
 
 DropReason = Literal["evicted", "expired", "withdrawn", "duplicate"]
+DispatchReason = Literal["timeout", "score_rose"]
+CancelReason = Literal["withdrawn", "timed_out"]
 ErrorCode = Literal[
     "bad_json",
     "missing_id",
@@ -61,6 +63,21 @@ class Dispatch(Struct, kw_only=True, gc=False):
     dispatched_at: Annotated[Time, _doc("When it left the pool.")]
     expires_at: Annotated[Time, _doc("When it leaves the backlog if no outcome has come.")]
     rules_version: Annotated[str, _doc("The version of the pool's rules at the dispatch.")]
+    reason: Annotated[str | UnsetType, _doc("Present when the item is sent again: why.")] = UNSET
+    previous_dispatch_id: Annotated[Id | UnsetType, _doc("Present with `reason`: the dispatch that it follows.")] = (
+        UNSET
+    )
+
+
+class Cancellation(Struct, gc=False):
+    """A dispatch needs no review any more. The Kafka key is the item id. After a fault it may repeat."""
+
+    pool_id: Annotated[Id, _doc("As in the dispatch.")]
+    item_id: Annotated[Id, _doc("As in the dispatch.")]
+    dispatch_id: Annotated[Id, _doc("The dispatch that is cancelled. A later one of the same item stands.")]
+    queue_id: Annotated[Id, _doc("As in the dispatch.")]
+    reason: Annotated[str, _doc("Answer `withdrawn` with a `closed` outcome. `timed_out` needs no answer.")]
+    cancelled_at: Annotated[Time, _doc("When the pool found that out.")]
 
 
 class DropLine(Struct, omit_defaults=True, gc=False):
@@ -106,6 +123,7 @@ encode = msgspec.json.Encoder().encode  # orjson refuses integers past 64 bits, 
 
 # Like `read_headers`, these raise ValueError for a record of another kind.
 decode_dispatch = msgspec.json.Decoder(Dispatch).decode
+decode_cancellation = msgspec.json.Decoder(Cancellation).decode
 decode_drops = msgspec.json.Decoder(Drops).decode
 
 

@@ -10,6 +10,10 @@ one snapshot for each role of topic:
 - The journal: the last whose dispatches have all ended, and whose marks refuse no recall
   that could still be held. The horizon then stands in for those marks.
 
+A pool that follows its dispatches acts on timeouts. For it, a dispatch has ended only once it
+is no longer open, and outcomes are read from as far back as the journal: a dispatch whose
+outcome was passed over would be retried.
+
 This is the specification. `store/lua/sweep.lua` does the same inside Redis, where the choice
 can't be overtaken by a replay, and `tests/store/test_same_as_memory.py` holds it to this.
 """
@@ -20,6 +24,7 @@ from typing import NamedTuple
 from pool_stream.domain.partition import JOURNAL, OUTCOMES, RECALLS, Partition
 from pool_stream.domain.pool.state import FOREVER, Item, Mark
 from pool_stream.domain.recovery.checkpoints import Seal
+from pool_stream.domain.rules import PoolRules
 
 
 class Snapshot(NamedTuple):
@@ -38,24 +43,35 @@ class RestorePoint(NamedTuple):
 
 
 def pick(
-    snapshots: Sequence[Snapshot], items: Collection[Item], marks: Collection[Mark], now: int, max_age_ms: int
+    rules: PoolRules,
+    snapshots: Sequence[Snapshot],
+    items: Collection[Item],
+    kept: Collection[Item],
+    marks: Collection[Mark],
+    now: int,
 ) -> tuple[RestorePoint, list[Snapshot]]:
-    """`items` and `marks` are what a sweep has left, remembered and unmatched ones too.
+    """`items`, `kept` and `marks` are what a sweep has left, remembered and unmatched ones too.
 
     Also gives the snapshots that a later pick may need.
     """
-    arrivals = [item.arrival for item in items] + [mark.withdrawal.arrival for mark in marks if mark.withdrawal]
+    arrivals = [item.arrival for item in (*items, *kept)]
+    arrivals += [mark.withdrawal.arrival for mark in marks if mark.withdrawal]
     oldest_arrival = min(arrivals, default=FOREVER)
-    oldest_recall = min([now - max_age_ms, *(item.first_recalled_at for item in items)])
+    oldest_recall = min([now - rules.max_age_ms, *(item.first_recalled_at for item in items)])
+    ended_by = now
+    if rules.follows_dispatches:
+        ended_by = min([now, *(sent.expires_at - 1 for mark in marks for sent in mark.open())])
 
     picked = {RECALLS: 0, OUTCOMES: 0, JOURNAL: 0}
     for index, snapshot in enumerate(snapshots):
         if snapshot.arrival < oldest_arrival:
             picked[RECALLS] = index
-        if snapshot.latest_expiry <= now:
+        if snapshot.latest_expiry <= ended_by:
             picked[OUTCOMES] = max(0, index - 1)
             if snapshot.latest_until <= oldest_recall:
                 picked[JOURNAL] = index
+    if rules.follows_dispatches:
+        picked[OUTCOMES] = max(0, picked[JOURNAL] - 1)
 
     cursors = {
         name: offset

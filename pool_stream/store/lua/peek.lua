@@ -9,7 +9,8 @@ if not state or (request.partition and (cursor_of(request.partition) or -1) < re
   return reply('behind')
 end
 local order = order_named(request.order)
-local members, wanted = order_highest(order, request.skip, request.count), request.count
+local skip = request.skip < 0 and math.max(0, order.size + request.skip) or request.skip
+local members, wanted = order_highest(order, skip, request.count), request.count
 local fields, items, marks
 repeat
   fields = {}
@@ -19,5 +20,5 @@ repeat
   items, marks = table_get(state.items, fields), table_get(state.marks, fields)
   wanted = math.ceil(wanted / 2)
 until items and marks
-return reply('ok', { more = request.skip + #fields < order.size, horizon = state.horizon },
+return reply('ok', { more = skip + #fields < order.size, horizon = state.horizon },
   { items = items, marks = marks })

@@ -11,8 +11,8 @@ if not state then
 end
 local items, marks = table_get(state.items, request.fields), table_get(state.marks, request.fields)
 local evicted, unmatched = evicted_get(request.fields), memory_get('unmatched', request.fields)
-local groups = memory_get('groups', request.groups)
-if not (items and marks and evicted and unmatched and groups) then
+local groups, kept = memory_get('groups', request.groups), memory_get('kept', request.fields)
+if not (items and marks and evicted and unmatched and groups and kept) then
   return reply('too_big')
 end
 local cursors = {}
@@ -34,4 +34,4 @@ return reply('ok', {
   must_review = order_named(request.must_review).size,
   cutoff_order = cutoff_order,
   cutoff_score = cutoff_score,
-}, { items = items, marks = marks, evicted = evicted, unmatched = unmatched, groups = groups })
+}, { items = items, marks = marks, evicted = evicted, unmatched = unmatched, groups = groups, kept = kept })

@@ -30,9 +30,9 @@ end
 local function visit_items(flat)
   local fields, by_order = {}, {}
   for i = 1, #flat, 2 do
-    local code, score, arrival, recalled_at, first_recalled_at = item_head(flat[i + 1])
+    local code, score, arrival, aged_from, first_recalled_at = item_head(flat[i + 1])
     local name = request.expiring[code]
-    if name and recalled_at < request.stale_before then
+    if name and aged_from < request.stale_before then
       local member = member_of(flat[i], flat[i + 1])
       local entries = by_order[name] or {}
       by_order[name] = entries
@@ -68,8 +68,13 @@ end
 -- For each memory: the time from which an entry's `max_age` counts, and the arguments of `keep`.
 local AGES = {
   evicted = function(item)
-    local _, _, arrival, recalled_at, first_recalled_at = item_head(item)
-    return recalled_at, arrival, first_recalled_at
+    local _, _, arrival, aged_from, first_recalled_at = item_head(item)
+    return aged_from, arrival, first_recalled_at
+  end,
+  kept = function(kept) -- its mark lets a restore take its recalls, whatever the horizon
+    local kept_until, item = kept_parts(kept)
+    local _, _, arrival = item_head(item)
+    return kept_until - request.now + request.stale_before, arrival
   end,
   unmatched = function(mark)
     local _, last_event, _, withdrawal_arrival = mark_head(mark)
@@ -98,19 +103,34 @@ local function visit_memory(flat)
   end
 end
 
+-- Dispatches that expire by this time have ended.
+local function ended_by()
+  local at = request.now
+  for name, order in pairs(request.follows_dispatches and state.orders or {}) do
+    if order.size > 0 and name:sub(1, 8) == 'backlog:' then
+      at = math.min(at, tonumber(order_lowest_score(order)) - 1)
+    end
+  end
+  return at
+end
+
 -- `domain/recovery/restore_points.py` has this rule, with its reasons.
 local function finish()
+  local ended = ended_by()
   local snapshots, picks = load_snapshots(), { recalls = 1, outcomes = 1, journal = 1 }
   for i, snapshot in ipairs(snapshots) do
     if snapshot.arrival < sweep.oldest_arrival then
       picks.recalls = i
     end
-    if snapshot.latest_expiry <= request.now then
+    if snapshot.latest_expiry <= ended then
       picks.outcomes = math.max(1, i - 1)
       if snapshot.latest_until <= math.min(request.stale_before, sweep.oldest_recall) then
         picks.journal = i
       end
     end
+  end
+  if request.follows_dispatches then
+    picks.outcomes = math.max(1, picks.journal - 1)
   end
   publish_restore_point(snapshots, picks)
   save_snapshots({ unpack(snapshots, math.min(picks.recalls, picks.outcomes, picks.journal)) })

@@ -60,7 +60,7 @@ local function is_as_read()
   end
   local memories = request.memories
   local ids = changed_fields({
-    request.items, request.marks, memories.evicted, memories.evicted_crowded, memories.unmatched,
+    request.items, request.marks, memories.evicted, memories.evicted_crowded, memories.unmatched, memories.kept,
   })
   local groups = changed_fields({ request.memories.groups })
   local reads = {}
@@ -72,6 +72,7 @@ local function is_as_read()
     and matches(reads, 'marks', ids, table_get(state.marks, ids, max_bytes))
     and matches(reads, 'evicted', ids, evicted_get(ids, max_bytes))
     and matches(reads, 'unmatched', ids, memory_get('unmatched', ids, max_bytes))
+    and matches(reads, 'kept', ids, memory_get('kept', ids, max_bytes))
     and matches(reads, 'groups', groups, memory_get('groups', groups, max_bytes))
 end
 

@@ -12,6 +12,7 @@ from pool_stream.domain.partition import Partition
 from pool_stream.domain.pool.state import Drop, Item
 from pool_stream.domain.records.outputs import (
     MAX_DROPS_IN_RECORD,
+    Cancellation,
     DeadLetter,
     Dispatch,
     DropLine,
@@ -23,7 +24,7 @@ from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.times import format_time
 from pool_stream.kafka import signature
 from pool_stream.kafka.transactions import Outgoing
-from pool_stream.store.outbox import Dropped
+from pool_stream.store.outbox import Cancelled, Dropped
 
 _MAX_DROPS_BYTES = 900_000
 _MAX_KEY_BYTES = 64 * 1024
@@ -57,7 +58,21 @@ def dispatches(
             expires_at=expires_at,
             rules_version=rules.version,
         )
+        if item.follows:
+            record.reason = item.follows.reason
+            record.previous_dispatch_id = item.follows.dispatch_id
         yield Outgoing(rules.queues[queue_id].topic, item.item_id.encode(), encode(record), headers=headers)
+
+
+def cancellations(rules: PoolRules, batches: Sequence[Cancelled], deployment: str) -> Iterator[Outgoing]:
+    """Those of a queue that has lost its `cancel_topic` meanwhile are no longer wanted."""
+    for batch in batches:
+        for one in batch.cancellations:
+            if topic := rules.cancel_topic(one.queue_id):
+                record = Cancellation(
+                    rules.pool_id, one.item_id, one.dispatch_id, one.queue_id, one.reason, _time(batch.at)
+                )
+                yield Outgoing(topic, one.item_id.encode(), encode(record), headers=signature.sign(deployment))
 
 
 def drops(topic: str, pool_id: str, batches: Sequence[Dropped]) -> Iterator[Outgoing]:

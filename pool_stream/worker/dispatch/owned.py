@@ -1,7 +1,7 @@
 """The state machine of a pool that this worker owns. It does no I/O and reads no clock.
 
 Only its transitions set its fields: `surveyed`, `topics_seen`, `begin_dispatch`,
-`journal_grew`, `committed`, `aborted`, `suspected`, `refused`, `reloaded` and `noted`.
+`journal_grew`, `committed`, `aborted`, `suspected`, `refused`, `reloaded`, `begin_timeouts` and `noted`.
 A takeover makes a new one, and so does a commit in doubt, since only the journal can
 tell what became of that.
 
@@ -28,6 +28,7 @@ restore has had far longer than one from a checkpoint takes, or has stood still.
 With a standby, the other copy becomes the active one once it has been fitter for a while.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum
 
@@ -40,6 +41,7 @@ from pool_stream.domain.recovery import costs
 from pool_stream.domain.rules import PoolRules
 from pool_stream.store.notes import Memory
 from pool_stream.store.survey import Survey
+from pool_stream.worker.dispatch.timeouts import OutcomeEnds, OutcomesRead
 from pool_stream.worker.schedule import Stopwatch, Timer, next_on_grid
 
 PRIMARY = "primary"
@@ -81,6 +83,7 @@ class Owned:
 
         self._applied: dict[str, int] = {}  # each answering store's journal cursor
         self._outcomes = _OutcomesSeen(memory)
+        self._outcomes_read: dict[str, OutcomesRead] = defaultdict(OutcomesRead)  # by store
         self._other_is_fitter = Stopwatch()
         self._restore = _RestoreWait()
         self._may_dispatch = False
@@ -103,7 +106,9 @@ class Owned:
     @property
     def trouble(self) -> str | None:
         if self._missing_topic:
-            return f"Topic {self._missing_topic} does not exist, or may not be used. Create it, or pause its queue."
+            is_for_items = any(queue.topic == self._missing_topic for queue in self.rules.queues.values())
+            other_mend = "pause its queue" if is_for_items else "remove that `cancel_topic`"
+            return f"Topic {self._missing_topic} does not exist, or may not be used. Create it, or {other_mend}."
         return self._refusal
 
     @property
@@ -169,8 +174,10 @@ class Owned:
             self._note.expire()
 
     def topics_seen(self, topics: Collection[str]) -> bool:
-        """Gives whether every queue that is not paused has its topic."""
-        wanted = (queue.topic for queue in self.rules.queues.values() if not queue.paused)
+        """Gives whether every queue has its topics. A paused one gets no items, but still cancellations."""
+        queues = self.rules.queues.values()
+        wanted = [queue.topic for queue in queues if not queue.paused]
+        wanted += [queue.cancel_topic for queue in queues if queue.cancel_topic]
         self._missing_topic = next((topic for topic in wanted if topic not in topics), None)
         return self._missing_topic is None
 
@@ -219,6 +226,15 @@ class Owned:
         self.dispatch_at = 0
         self._retry.expire()
         self._note.expire()
+
+    def begin_timeouts(self, store: str, outcome_ends: OutcomeEnds | None, now: Moment) -> int | None:
+        """Gives the time by which this copy's `overdue` dispatches are judged, or None if they have to wait."""
+        if not self.rules.follows_dispatches:
+            return now.ms
+        # What a restore has yet to read may withdraw them, and they would be cancelled for the wrong reason.
+        if outcome_ends is None or not (self.is_whole(store) or (store == self.active and self._may_dispatch)):
+            return None
+        return self._outcomes_read[store].up_to(outcome_ends, self.surveys[store].cursors)
 
     def noted(self, next_due_s: float) -> None:
         self._note.set(next_due_s)

@@ -62,10 +62,11 @@ def _take_items(picked: Pick, source: StoredPool, reporter: Reporter) -> Job[Non
     owned = picked.owned
     survey = owned.surveys[source.link.role]
     plan = owned.planner.plan(picked.now, survey.backlogs)
+    journal_end = owned.journal.name, owned.journal_end
     heads: dict[Order, list[Item]] = {}
     for order in ranking.ORDERS:
         wanted = min(selection.wanted(order, plan, heads), survey.sizes[order.name], MAX_ROUND_ITEMS)
-        peeked = yield from queries.peek(source, order, wanted, picked.now, (owned.journal.name, owned.journal_end))
+        peeked = yield from queries.peek(source, order, wanted, picked.now, journal_end, selection.fits(order, plan))
         if peeked is None:  # Redis has fallen behind the journal since the survey
             return
         heads[order] = peeked.items
@@ -74,8 +75,9 @@ def _take_items(picked: Pick, source: StoredPool, reporter: Reporter) -> Job[Non
             reporter.applied({source: applied})
         if selection.holds_back(order, is_all=peeked.is_all or len(peeked.items) >= survey.sizes[order.name]):
             break
+    tail = (yield from queries.tail(source, picked.now, journal_end)) if plan.probes and survey.regular > 1 else []
     picked.plan = plan
-    picked.selected = selection.select(owned.planner, plan, heads)
+    picked.selected = selection.select(owned.planner, plan, heads, tail)
 
 
 def _take_outbox(picked: Pick, primary: StoredPool) -> Job[None]:
@@ -112,6 +114,7 @@ def _write_records(picked: Pick, setup: Setup) -> None:
         records.add_dispatches(picked.selected.items, picked.selected.queue_ids)
     if picked.outbox.digests:
         records.add_drops(picked.outbox.dropped)
+        records.add_cancellations(picked.outbox.cancelled)
         records.add_dead_letters(picked.refused)
         records.add_restore_points(picked.outbox.restore_points, owned.surveys[PRIMARY].problems.get(HALT, ""))
     picked.entries = records.entries

@@ -3,14 +3,17 @@
 import secrets
 from collections.abc import Mapping, Sequence
 
+from msgspec import UNSET
+
 from pool_stream.domain.limits import MAX_CLOCK_LEAD_MS
 from pool_stream.domain.partition import Partition
+from pool_stream.domain.pool import reopening
 from pool_stream.domain.pool.state import Item, seat_of, until
 from pool_stream.domain.recovery.restore_points import RestorePoint
 from pool_stream.domain.rules import PoolRules
 from pool_stream.kafka import journal
 from pool_stream.kafka.transactions import Outgoing
-from pool_stream.store.outbox import Dropped, Refused
+from pool_stream.store.outbox import Cancelled, Dropped, Refused
 from pool_stream.worker.dispatch import output
 from pool_stream.worker.setup import Setup
 
@@ -36,7 +39,10 @@ class RoundRecords:
         self._outputs += output.dispatches(self._rules, routed, self._now, self._config.name)
         for first in range(0, len(routed), journal.MAX_LINES):
             entry = self._round_entry()
-            for item, queue_id, dispatch_id in routed[first : first + journal.MAX_LINES]:
+            lines = routed[first : first + journal.MAX_LINES]
+            if self._rules.follows_dispatches:
+                entry.as_sent = [reopening.as_sent(item) for item, _, _ in lines]
+            for item, queue_id, dispatch_id in lines:
                 mark_until = until(self._now, item.recalled_at, self._rules.dedup_ttl_ms)
                 entry.sent.append((item.item_id, mark_until, dispatch_id, queue_id))
                 if item.must_review:
@@ -46,6 +52,9 @@ class RoundRecords:
 
     def add_drops(self, dropped: Sequence[Dropped]) -> None:
         self._outputs += output.drops(self._config.topics.drops, self._rules.pool_id, dropped)
+
+    def add_cancellations(self, cancelled: Sequence[Cancelled]) -> None:
+        self._outputs += output.cancellations(self._rules, cancelled, self._config.name)
 
     def add_dead_letters(self, refused: Sequence[Refused]) -> None:
         topic = self._config.topics.dead_letters
@@ -78,6 +87,6 @@ class RoundRecords:
     def _round_entry(self) -> journal.Round:
         """A new one, for the caller to fill."""
         expires_at = self._now + self._rules.pacing.review_timeout_ms
-        entry = journal.Round(self._rules.pool_id, expires_at, [], [], [], [], **self._head)
+        entry = journal.Round(self._rules.pool_id, expires_at, [], [], [], [], UNSET, **self._head)
         self.entries.append(entry)
         return entry

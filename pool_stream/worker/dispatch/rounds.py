@@ -12,7 +12,7 @@ from enum import Enum, auto
 import structlog
 
 from pool_stream.clock import Clock, Moment
-from pool_stream.domain.partition import RECALLS, Partition
+from pool_stream.domain.partition import OUTCOMES, RECALLS, Partition
 from pool_stream.domain.records.sources import versions
 from pool_stream.kafka import journal
 from pool_stream.kafka.group import Group
@@ -31,6 +31,7 @@ from pool_stream.worker.dispatch.notes import OwnersNotes
 from pool_stream.worker.dispatch.owned import Owned
 from pool_stream.worker.dispatch.ownership import Ownership
 from pool_stream.worker.dispatch.picks import Pick
+from pool_stream.worker.dispatch.timeouts import OutcomeEnds
 from pool_stream.worker.intake.live import Intake
 from pool_stream.worker.recovery.catch_up import CatchUp
 from pool_stream.worker.schedule import Stopwatch, Timer
@@ -76,7 +77,7 @@ class Rounds:
         self._without_fence = Stopwatch()
         self._idle_cursors = Timer()
 
-    def run(self, setup: Setup, *, dispatch: bool) -> Result:
+    def run(self, setup: Setup, outcome_ends: OutcomeEnds | None, *, dispatch: bool) -> Result:
         """Raises InDoubt or Truncated. Without `dispatch`, it only publishes what waits."""
         # 1. Fence: capture our place in the group, before anything is read that the commit rests on.
         now = self._clock.read()
@@ -102,7 +103,7 @@ class Rounds:
             self._settle(setup, transaction, committed)
 
         # 6. Tend the pools.
-        self._time_out_reviews(setup, now)
+        self._time_out_reviews(setup, outcome_ends, now)
         self._move_idle_cursors(setup, now)
         self._guard.record_halts(setup, now)
         self._leave_notes(setup)
@@ -146,11 +147,12 @@ class Rounds:
 
     def _survey(self, setup: Setup, now: Moment) -> None:
         pools = self.ownership.pools.values()
-        jobs = {
-            copy: queries.survey(copy, now.ms, [owned.journal.name], owned.observed(copy.link.role))
-            for owned in pools
-            for copy in setup.pools[owned.pool_id]
-        }
+        outcomes = [partition.name for partition in setup.layout.of_role(OUTCOMES)]
+        jobs = {}
+        for owned in pools:
+            partitions = [owned.journal.name, *(outcomes if owned.rules.follows_dispatches else ())]
+            for copy in setup.pools[owned.pool_id]:
+                jobs[copy] = queries.survey(copy, now.ms, partitions, owned.observed(copy.link.role))
         answers = self._reporter.answered(run_all(jobs))
         self._catch_up.lead([copy for copy, survey in answers.items() if _awaits_owner(setup, survey)])
         for owned in pools:
@@ -235,13 +237,13 @@ class Rounds:
     def _log_change(self, gained: int, lost: int) -> None:
         log.info("owned pools changed", owned=len(self.ownership.pools), gained=gained, lost=lost)
 
-    def _time_out_reviews(self, setup: Setup, now: Moment) -> None:
-        jobs = {
-            copy: changes.time_out(copy, overdue, now.ms)
-            for owned in self.ownership.pools.values()
-            for copy in setup.pools[owned.pool_id]
-            if (overdue := owned.overdue(copy.link.role))
-        }
+    def _time_out_reviews(self, setup: Setup, outcome_ends: OutcomeEnds | None, now: Moment) -> None:
+        jobs = {}
+        for owned in self.ownership.pools.values():
+            for copy in setup.pools[owned.pool_id]:
+                overdue = owned.overdue(copy.link.role)
+                if overdue and (at := owned.begin_timeouts(copy.link.role, outcome_ends, now)):
+                    jobs[copy] = changes.time_out(copy, overdue, at)
         self._reporter.applied(run_all(jobs))
 
     def _move_idle_cursors(self, setup: Setup, now: Moment) -> None:

@@ -51,3 +51,5 @@ def _count(reporter: Reporter, pick: Pick) -> None:
         reporter.meter.dispatched(pool_id, pick.selected.items, pick.selected.queue_ids, pick.now)
     if pick.outbox.dropped:
         reporter.meter.dropped(pool_id, [drop for batch in pick.outbox.dropped for drop in batch.drops])
+    for batch in pick.outbox.cancelled:
+        reporter.meter.cancelled(pool_id, batch.cancellations)

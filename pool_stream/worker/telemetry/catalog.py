@@ -87,9 +87,21 @@ FORGOTTEN = _declare(
     "forgotten_total",
     "pool memory",
     "Entries that a full memory forgot to make room: `evicted` items, `unmatched` ids (withdrawals and outcomes of ids "
-    "that the pool does not know), or fairness `groups`.",
+    "that the pool does not know), fairness `groups`, or dispatched items that were `kept` to be sent again.",
 )
 DISPATCHES = _declare(WORK, "dispatches_total", "pool queue", "Items committed to a queue's topic.")
+FURTHER_DISPATCHES = _declare(
+    WORK,
+    "further_dispatches_total",
+    "pool reason",
+    "Those of the dispatches that follow an earlier one of their item: after a `timeout`, or as its `score_rose`.",
+)
+CANCELLATIONS = _declare(
+    WORK,
+    "cancellations_total",
+    "pool queue reason",
+    "Cancellations committed to a queue's `cancel_topic`: `withdrawn` or `timed_out`.",
+)
 DROPS = _declare(
     WORK,
     "drops_total",
@@ -108,7 +120,10 @@ OUTCOMES = _declare(
 )
 TIMEOUTS = _declare(WORK, "review_timeouts_total", "pool", "Dispatches that had no outcome within `review_timeout`.")
 MUST_REVIEW_TIMEOUTS = _declare(
-    WORK, "must_review_timeouts_total", "pool", "Those of the timeouts that were of must-review items."
+    WORK,
+    "must_review_timeouts_total",
+    "pool",
+    "Those of the timeouts that were of must-review items, with no retry left.",
 )
 DISPATCHED_SCORE = _declare(WORK, "dispatched_score", "pool", "Scores of dispatched items.", SCORE_EDGES)
 EVICTED_SCORE = _declare(WORK, "evicted_score", "pool", "Scores of evicted items.", SCORE_EDGES)
@@ -167,7 +182,7 @@ FLOOD = _declare(
     f"{MIN_FLOOD_ITEMS} items on. `sender` is the value of `fairness.by`, cut short, with control characters escaped.",
 )
 MEMORY_ENTRIES = _declare(
-    POOLS, "pool_memory_entries", "pool memory", "What the pool remembers: `evicted`, `unmatched` or `groups`."
+    POOLS, "pool_memory_entries", "pool memory", "What the pool remembers: `evicted`, `unmatched`, `groups` or `kept`."
 )
 MEMORY_CAPACITY = _declare(
     POOLS, "pool_memory_capacity", "pool memory", "The most entries of that memory; 0 if the pool has no use for it."

@@ -22,6 +22,7 @@ from pool_stream.store import queries
 from pool_stream.store.jobs import run_all
 from pool_stream.store.shards import StoredPool
 from pool_stream.store.survey import Survey
+from pool_stream.worker.dispatch.timeouts import OutcomeEnds
 from pool_stream.worker.session import Session
 from pool_stream.worker.telemetry import catalog, restore_costs
 from pool_stream.worker.telemetry.catalog import Sample
@@ -100,11 +101,14 @@ class LagWatcher:
 
     def _look(self) -> Reading:
         partitions = self._session.setup.layout.of_role(RECALLS, OUTCOMES)
+        asked_at = self._clock.now()
         try:
             watermarks = Watermarks.read(self._cluster, partitions)
         except PoolStreamError as trouble:
             self._report({"lag unknown": str(trouble)})
             return Reading(at=self._clock.steady_s(), trouble=str(trouble))
+        ends = {partition.name: end for partition, end in watermarks.stable.items() if partition.role == OUTCOMES}
+        self._session.outcome_ends = OutcomeEnds(asked_at, ends)
         now = self._clock.steady_s()
         self._written.add(watermarks.written, now)
         self._stable.add(watermarks.stable, now)

@@ -6,7 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, get_args
 
-from pool_stream.domain.pool.state import DROP_REASONS, MEMORIES, Drop, Item
+from pool_stream.domain.pool.state import (
+    CANCEL_REASONS,
+    DROP_REASONS,
+    FURTHER_DISPATCHES,
+    MEMORIES,
+    Cancellation,
+    Drop,
+    Item,
+)
 from pool_stream.domain.records.outputs import ErrorCode
 from pool_stream.domain.rules import PoolRules
 from pool_stream.worker.telemetry import catalog
@@ -51,6 +59,7 @@ class Meter:
     def dispatched(self, pool_id: str, items: Sequence[Item], queue_ids: Sequence[str], now: int) -> None:
         """After the commit."""
         self._count(catalog.DISPATCHES, Counter(queue_ids), pool_id)
+        self._count(catalog.FURTHER_DISPATCHES, Counter(item.follows.reason for item in items if item.follows), pool_id)
         self._observe(catalog.DISPATCHED_SCORE, [item.score for item in items], pool_id)
         waits = defaultdict(list)
         for item in items:
@@ -66,6 +75,11 @@ class Meter:
         self._count(catalog.DROPS, Counter([drop.reason for drop in others]) + Counter(evicted=len(evicted)), pool_id)
         self._count(catalog.SUPPRESSED, Counter([drop.reason for drop in others if drop.must_review]), pool_id)
         self._observe(catalog.EVICTED_SCORE, evicted, pool_id)
+
+    def cancelled(self, pool_id: str, cancellations: Sequence[Cancellation]) -> None:
+        """After the commit."""
+        for one in cancellations:
+            self._count(catalog.CANCELLATIONS, {one.reason: 1}, pool_id, one.queue_id)
 
     def dead_lettered(self, codes: Counter[str]) -> None:
         """After the commit."""
@@ -118,6 +132,9 @@ def _expected(pools: Mapping[str, PoolRules]) -> list[Series]:
     for pool_id, rules in pools.items():
         series += [(metric, (pool_id, *labels)) for metric, labels in _APPLIED.values()]
         series += [(catalog.DISPATCHES, (pool_id, queue_id)) for queue_id in rules.queues]
+        series += [(catalog.FURTHER_DISPATCHES, (pool_id, reason)) for reason in FURTHER_DISPATCHES if rules.reopens]
+        for queue_id in filter(rules.cancel_topic, rules.queues):
+            series += [(catalog.CANCELLATIONS, (pool_id, queue_id, reason)) for reason in CANCEL_REASONS]
         series += [(catalog.DROPS, (pool_id, reason)) for reason in DROP_REASONS]
         series += [(catalog.SUPPRESSED, (pool_id, reason)) for reason in DROP_REASONS if reason != "evicted"]
     return series

@@ -16,11 +16,19 @@ local function hash_of(field)
   return (struct.unpack('>I3', field))
 end
 
--- Returns the code of its order, its score, its arrival, recalled_at and first_recalled_at.
+-- Returns the code of its order, its score, its arrival, the time from which it ages, and first_recalled_at.
 local function item_head(item)
-  local flags, score, countdown, recalled_at, first_recalled_at = struct.unpack('>BdI6I6I8', item)
+  local flags, score, countdown, aged_from, first_recalled_at = struct.unpack('>BdI6I6I8', item)
+  if flags % 16 >= 8 then -- it is reopened
+    aged_from = struct.unpack('>I8', item, #item - 7)
+  end
   local code = flags >= 16 and math.floor(flags / 16) or flags % 2
-  return code, score, LAST_ARRIVAL - countdown, recalled_at, first_recalled_at
+  return code, score, LAST_ARRIVAL - countdown, aged_from, first_recalled_at
+end
+
+-- Returns until when it is kept, and its item.
+local function kept_parts(kept)
+  return struct.unpack('>I8', kept), kept:sub(9)
 end
 
 -- Returns the three times of `Mark.lifetime`, and the arrival of its withdrawal or 0.
@@ -33,7 +41,7 @@ local function group_head(group)
   return (struct.unpack('>I8', group))
 end
 
--- A memory's value is the turn at which it was set, and then an item, a mark or a group.
+-- A memory's value is the turn at which it was set, and then an item, a kept one, a mark or a group.
 local function remembered_value(turn, entry)
   return struct.pack('>I6', turn) .. entry
 end

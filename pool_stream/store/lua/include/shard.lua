@@ -41,7 +41,7 @@ local function new_state()
 end
 
 -- The tables that hold a shard's entries. Its orders and indexes can be made from them.
-local TABLES = { 'items', 'evicted', 'evicted_crowded', 'unmatched', 'marks', 'groups' }
+local TABLES = { 'items', 'evicted', 'evicted_crowded', 'unmatched', 'marks', 'groups', 'kept' }
 
 -- A memory that was never used has none.
 local function table_named(name)
