@@ -33,11 +33,12 @@ class FollowingWorld(World):
             self.sent.append((journal[-1], item))
 
     def sweep(self, index=0):
-        """Like a worker, it lets dispatches time out only when it has read the journal and the outcomes."""
+        """Like a worker, it lets dispatches time out only when it has read the outcomes, and is not restoring."""
         shard = self.shard(index)
         if shard.cursors:
             logs = ["journal"] if "outcomes first" in self.without else ["journal", "outcomes"]
-            self.read(index, logs)
+            is_restoring = any(item.offset >= shard.cursors["recalls"] for _, item in self.sent)
+            self.read(index, [*logs, "recalls"] if is_restoring else logs)
             super().sweep(index)
 
     def _judge(self, item, cursors):

@@ -86,10 +86,12 @@ class Twins:
     def each(self, change, records=None):
         for index, memory in enumerate(self.memory):
             mine = [] if records is None else [copied([r for r in records if self.shard_of(r) == index])]
-            changes = getattr(memory, change)(*mine, self.now)
-            self.drops += changes.drops
-            self.cancellations += changes.cancellations
-            self.observations += changes.observations
+            self.note(getattr(memory, change)(*mine, self.now))
+
+    def note(self, changes):
+        self.drops += changes.drops
+        self.cancellations += changes.cancellations
+        self.observations += changes.observations
 
     def admit(self, chance):
         self.write(RECALLS, [self.some_recall(chance) for _ in range(chance.choice([1, 3, 10, 60]))])
@@ -101,8 +103,7 @@ class Twins:
         for index, memory in enumerate(self.memory):
             mine = [(at, r) for at, r in enumerate(recalls, self.arrivals + 1) if self.shard_of(r) == index]
             changes = memory.admit([r for _, r in mine], self.now, [at for at, _ in mine])
-            self.drops += changes.drops
-            self.cancellations += changes.cancellations
+            self.note(changes)
             self.refused |= {record.item_id for record, _ in changes.refused}
         self.arrivals += len(recalls)
 
@@ -150,8 +151,10 @@ class Twins:
         self.now += chance.choice([1, 100, 2000, 6000, -300])
 
     def time_out(self, chance):
-        self.redis.time_out(self.now)
-        self.each("time_out")
+        for page in self.redis.time_out(self.now):  # which of two equal retries makes the cut depends on the order
+            for memory in self.memory:
+                self.note(memory.time_out(self.now, page))
+        assert not any(memory.time_out(self.now).marks for memory in self.memory)
 
     def sweep(self, chance):
         self.redis.sweep(self.now)

@@ -86,8 +86,12 @@ class RedisPool:
         return run(changes.record(self.stored, [self.span(OUTCOMES, outcomes)], now))
 
     def time_out(self, now):
+        """Gives the pages of ids, in the order in which it met them."""
+        pages = []
         while overdue := self.survey(now).overdue:
             run(changes.time_out(self.stored, overdue, now))
+            pages.append(overdue)
+        return pages
 
     def rescore(self, now=T0):
         """Gives the pages of ids, in the order in which it met them."""

@@ -129,13 +129,13 @@ def test_a_stalled_queue_gets_the_worst_item_as_its_probe(deployment):
 
 
 def test_a_missing_cancel_topic_blocks_its_pool_until_it_exists(deployment):
-    deployment.configure({"video": pool()})
-    topics = deployment.settings["topics"] | {"create": False}
-    deployment.configure({"video": two_vendors(deployment)}, topics=topics, create=False).start()
-    deployment.wait_for_state("blocked")
-    deployment.settings["pools"]["video"]["queues"]["a"]["topic"] = f"{deployment.name}.video.q"
-    deployment.configure(create=False)
-    wait_for(lambda: "remove that `cancel_topic`" in (deployment.report().get("trouble") or ""), "the mend")
+    deployment.configure({"video": pool(pacing={"review_timeout": "1s"}, queues={"a": {}})})
+    topics = deployment.settings["topics"]
+    deployment.configure(topics=topics | {"create": False}).start()
+    deployment.wait_for_state("running")
+    deployment.settings["pools"]["video"]["queues"]["a"]["cancel_topic"] = f"{deployment.name}.cancellations"
+    deployment.configure(create=False).wait_for_state("blocked")
+    assert "remove that `cancel_topic`" in deployment.report()["trouble"]
     deployment.send([recall("a")])
-    deployment.configure(topics=topics | {"create": True})
+    deployment.configure(topics=topics)
     wait_for(lambda: cancellations(deployment), "a dispatch and its timeout")

@@ -133,7 +133,6 @@ def _recall_dispatched(
         item = reenter(rules, kept, recall, sizes)
     else:  # as in a restore, which has read of the dispatch before the recall
         item = _newcomer(rules, recall, arrival)
-        ranking.rank(rules, [item])
         check_size(item)
     is_reopened = reopening.decide(rules, known, changes, item_id, item, now)
     changes.only_updated.discard(item_id)

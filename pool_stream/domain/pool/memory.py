@@ -72,8 +72,8 @@ class MemoryPool:
     def record(self, outcomes: Iterable[Outcome], now: int) -> Changes:
         return self._apply(lifecycle.record(self.rules, self._known, outcomes, now))
 
-    def time_out(self, now: int) -> Changes:
-        due = [item_id for _, item_id, _ in self._open.irange(maximum=(now + 1,))]
+    def time_out(self, now: int, item_ids: Iterable[str] | None = None) -> Changes:
+        due = item_ids or [item_id for _, item_id, _ in self._open.irange(maximum=(now + 1,))]
         return self._apply(lifecycle.time_out(self.rules, self._known, due, now))
 
     def rescore(self, item_ids: Iterable[str] | None = None) -> Changes:
@@ -82,9 +82,12 @@ class MemoryPool:
     def sweep(self, now: int) -> Changes:
         """Drops what is past `max_age` and purges old marks. It visits everything, so call it now and then."""
         stale_before = now - self.rules.max_age_ms
+        expired = [item_id for item_id, item in self.items.items() if ranking.is_expired(self.rules, item, now)]
+        changes = self._apply(lifecycle.expire(self.rules, self._known, expired, now))
         for item_id, mark in list(self.marks.items()):
             refuses_before, last_event, needed_until = mark.lifetime()
-            if last_event < stale_before and needed_until < now:
+            is_reopened = self.rules.follows_dispatches and item_id in self.items and self.items[item_id].follows
+            if last_event < stale_before and needed_until < now and not is_reopened:
                 del self.marks[item_id]
                 self._known.horizon = max(self._known.horizon, refuses_before)
         for evicted in (self.evicted, *self._evicted_by_memory.values()):
@@ -93,8 +96,7 @@ class MemoryPool:
         _forget(self.unmatched, lambda mark: mark.lifetime()[1] < stale_before)
         window_ms = self.rules.fairness.window_ms if self.rules.fairness else 0
         _forget(self.groups, lambda group: group.latest() < stale_before - window_ms)
-        expired = [item_id for item_id, item in self.items.items() if ranking.is_expired(self.rules, item, now)]
-        return self._apply(lifecycle.expire(self.rules, self._known, expired, now))
+        return changes
 
     def snapshot(self, cursors: Mapping[str, int]) -> Snapshot:
         """`cursors` are those of all that the pool has been given."""

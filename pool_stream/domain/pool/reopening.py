@@ -114,7 +114,7 @@ def _keep(rules: PoolRules, known: Known, changes: Changes, item_id: str, item: 
     mark = changes.mark(known, item_id)
     kept = None
     if item and is_wanted(rules, mark, item.recalled_at):
-        kept = Kept(replace(item, follows=None, group="", crowded=False), _kept_until(rules, mark, item))
+        kept = Kept(_copy(rules, item, None), _kept_until(rules, mark, item))
     if kept != known.kept.get(item_id) or item_id in changes.kept:
         changes.kept[item_id] = kept
 
@@ -129,16 +129,21 @@ def _kept_until(rules: PoolRules, mark: Mark, item: Item) -> int:
 
 def _reopened(rules: PoolRules, mark: Mark, item: Item, held: Item | None, now: int) -> Item | None:
     waiting = held.follows if held and not ranking.is_expired(rules, held, now) else None
-    # A must-review item never expires, and so can wait for longer than its mark lasts.
-    follows = _due(rules, mark, item, waiting) if mark.sent else waiting
+    follows = _due(rules, mark, item, waiting) if mark.sent else None
     if follows is None:
         return None
     if held is None:
         with suppress(Refusal):  # like a held item, it then keeps its score
             item = rescored(rules, item)  # `rescore` does not reach those that are with reviewers
-    reopened = replace(item, follows=follows, group="", crowded=False)
-    ranking.rank(rules, [reopened])
+    reopened = _copy(rules, item, follows)
     return reopened if is_allowed(rules, reopened) and not ranking.is_expired(rules, reopened, now) else None
+
+
+def _copy(rules: PoolRules, item: Item, follows: Follows | None) -> Item:
+    """It is in no fairness group: its first dispatch has used up a seat, and would crowd it out."""
+    copy = replace(item, follows=follows, group="", crowded=False)
+    ranking.rank(rules, [copy])
+    return copy
 
 
 def _due(rules: PoolRules, mark: Mark, item: Item, waiting: Follows | None) -> Follows | None:

@@ -51,11 +51,17 @@ local function visit_items(flat)
   end
 end
 
+-- A must-review item never expires, so it may wait for longer than its mark would last.
+local function has_reopened_item(field)
+  local item = request.follows_dispatches and table_get(state.items, { field })[field]
+  return item and is_reopened(item)
+end
+
 local function visit_marks(flat)
   local fields = {}
   for i = 1, #flat, 2 do
     local refuses_before, last_event, needed_until, withdrawal_arrival = mark_head(flat[i + 1])
-    if last_event < request.stale_before and needed_until < request.now then
+    if last_event < request.stale_before and needed_until < request.now and not has_reopened_item(flat[i]) then
       fields[#fields + 1] = flat[i]
       state.horizon = math.max(state.horizon, refuses_before)
     else

@@ -16,10 +16,14 @@ local function hash_of(field)
   return (struct.unpack('>I3', field))
 end
 
+local function is_reopened(item)
+  return item:byte(1) % 16 >= 8
+end
+
 -- Returns the code of its order, its score, its arrival, the time from which it ages, and first_recalled_at.
 local function item_head(item)
   local flags, score, countdown, aged_from, first_recalled_at = struct.unpack('>BdI6I6I8', item)
-  if flags % 16 >= 8 then -- it is reopened
+  if is_reopened(item) then
     aged_from = struct.unpack('>I8', item, #item - 7)
   end
   local code = flags >= 16 and math.floor(flags / 16) or flags % 2
