@@ -74,6 +74,16 @@ mutations: $(VENV)/.installed-dev ## Take each guard out, and see that its test 
 chaos: $(VENV)/.installed-dev ## Inject FAULTS (30) by SEED (1) on STORE (single, standby, sentinel or cluster) and BROKERS (1 or 3), then verify.
 	$(BIN)/python -m tests.chaos --seed $(or $(SEED),1) --faults $(or $(FAULTS),30) --store $(or $(STORE),single) --brokers $(or $(BROKERS),1) $(ARGS)
 
+.PHONY: label-studio
+LABEL_STUDIO_VERSION := 1.23.2
+label-studio: $(VENV)/.installed-dev .venv-label-studio/.installed-$(LABEL_STUDIO_VERSION) ## Check examples/label_studio.py against Label Studio, in a browser.
+	$(BIN)/pytest tests/label_studio/check.py $(ARGS)
+
+.venv-label-studio/.installed-$(LABEL_STUDIO_VERSION): | $(BIN)/pip
+	$(BIN)/python -m venv .venv-label-studio
+	.venv-label-studio/bin/python -m pip install --quiet --disable-pip-version-check label-studio==$(LABEL_STUDIO_VERSION)
+	@touch $@
+
 .venv-bench/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet 'pip>=25.1'
