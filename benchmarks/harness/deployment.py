@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 import orjson
-from confluent_kafka import OFFSET_BEGINNING, Consumer, ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, ConsumerGroupTopicPartitions, Producer, TopicPartition
 from ruamel.yaml import YAML
 
 from benchmarks.harness.checks import require
@@ -171,7 +171,8 @@ class Deployment(Stage):
     @contextmanager
     def reviewers(self, *, answer=False):
         """Gives a list that gains each dispatch, with the time it was `read_at`. They may `answer` each at once."""
-        dispatches, producer = [], self.producer
+        dispatches = []
+        producer = Producer({"bootstrap.servers": self.servers.bootstrap})  # a flood of recalls fills the stage's own
 
         def work(stop):
             with self.reader(self.queue) as consumer:
@@ -184,6 +185,7 @@ class Deployment(Stage):
                             outcome = {"pool_id": one.pool_id, "item_id": one.item_id, "dispatch_id": one.dispatch_id}
                             producer.produce(self.outcomes, orjson.dumps(outcome), partition=0)
                         producer.poll(0)
+            producer.flush(TIMEOUT_S)
 
         with in_background(work):
             yield dispatches
