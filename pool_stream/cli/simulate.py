@@ -22,7 +22,10 @@ SCENARIOS = (
     "steady, hot-event, lull, shifts, night, forum, vendor-down, lost-outcomes, batched-outcomes, "
     "swamped, spam-flood, slow-burn"
 )
-BASELINES = "no-fairness, no-remember, fifo, view-tiers, fixed, uplift-1.00, uplift-1.05, adaptive, clairvoyant"
+BASELINES = (
+    "no-fairness, no-remember, no-retry, no-review-again, retry, fifo, view-tiers, fixed, uplift-1.00, uplift-1.05, "
+    "adaptive, clairvoyant"
+)
 
 
 def _option(name: str, metavar: str, text: str, **limits: Any) -> Any:
