@@ -25,7 +25,10 @@ def test_redis(redis_url, name):
         pool = RedisPool(link, name, following(dedup_ttl_ms=60_000), create=False)
         pool.cursors = pool.survey().cursors
         cancelled = [one for page in pool.publish() for batch in page.cancelled for one in batch.cancellations]
-        assert [(one.item_id, one.reason) for one in cancelled] == [("withdrawn", "withdrawn"), ("retried", "timed_out")]
+        assert [(one.item_id, one.reason) for one in cancelled] == [
+            ("withdrawn", "withdrawn"),
+            ("retried", "timed_out"),
+        ]
 
         now = T0 + 12_000  # past the `max_age` of their recalls
         pool.sweep(now)
