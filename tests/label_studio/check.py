@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 import pytest
 from confluent_kafka import Producer
-from selenium.common.exceptions import StaleElementReferenceException
+from selenium.common.exceptions import ElementClickInterceptedException, StaleElementReferenceException
 from selenium.webdriver.common.by import By
 
 from tests.label_studio.server import LocalLabelStudio
@@ -109,7 +109,7 @@ def click(browser, xpath):
         try:
             found = [one for one in browser.find_elements(By.XPATH, xpath) if one.is_displayed() and one.is_enabled()]
             return found and not found[0].click()
-        except StaleElementReferenceException:
+        except (StaleElementReferenceException, ElementClickInterceptedException):  # a notice may cover it
             return False
 
     wait_for(clicked, xpath)
@@ -128,7 +128,8 @@ def test_a_verdict_and_a_skip_in_the_browser_reach_the_pool(deployment, queue, b
     bridge = queue.connect()
     deployment.send([recall(MARKUP, 0.9, labels={"title": MARKUP}, payload={"text": MARKUP, "place": "Łódź"})])
     wait_for(queue.tasks, "the first task")
-    deployment.send([recall("second")])
+    payload = {"url": "https://example.com/videos/second"}
+    deployment.send([recall("second", 0.75, labels={"title": "Win a phone today"}, payload=payload)])
     wait_for(lambda: len(queue.tasks()) == 2, "the second task")
     sent = {one["item_id"]: one["dispatch_id"] for one in deployment.dispatches()}
 
@@ -140,8 +141,6 @@ def test_a_verdict_and_a_skip_in_the_browser_reach_the_pool(deployment, queue, b
         wait_for_text(browser, text)
     assert not is_injected(browser)
     click(browser, "//label[.//input[@name='remove']]")
-    SCREENSHOT.parent.mkdir(exist_ok=True)
-    browser.save_screenshot(SCREENSHOT)
     before = datetime.now(UTC)
     click(browser, "//button[normalize-space()='Submit']")
     (outcome,) = wait_for(queue.outcomes, "the outcome")
@@ -149,7 +148,9 @@ def test_a_verdict_and_a_skip_in_the_browser_reach_the_pool(deployment, queue, b
     ids = {"pool_id": "video", "item_id": MARKUP, "dispatch_id": sent[MARKUP]}
     assert outcome == ids | {"status": "reviewed", "verdict": "remove"}
 
-    wait_for_text(browser, '"risk": 1')
+    wait_for_text(browser, "Win a phone today")
+    SCREENSHOT.parent.mkdir(exist_ok=True)
+    browser.save_screenshot(SCREENSHOT)
     click(browser, "//button[normalize-space()='Skip']")
     wait_for(lambda: deployment.survey().counts["closed"] == 1, "the skip")
     assert queue.statuses() == [(MARKUP, "reviewed"), ("second", "closed")]
