@@ -131,7 +131,7 @@ class _Engine:
             expires_at = now + self.rules.pacing.review_timeout_ms
             settlements = []
             for item, queue_id in zip(selected.items, selected.queue_ids, strict=True):
-                as_sent = reopening.as_sent(item) if self.rules.follows_dispatches else None
+                as_sent = reopening.as_sent(self.rules, item) if self.rules.follows_dispatches else None
                 sent = Sent(str(next(self.dispatch_ids)), queue_id, now, expires_at, as_sent=as_sent)
                 mark_until = until(now, item.recalled_at, self.rules.dedup_ttl_ms)
                 settlements.append(Settlement(item.item_id, mark_until, sent, 0, *seat_of(item)))

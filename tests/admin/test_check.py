@@ -127,7 +127,7 @@ def test_the_memory_estimate_is_near_what_redis_uses(deployment, own_redis, id_b
     recalls = [Recall("video", item_id, now, {"risk": int(item_id) / 7}, payload) for item_id in ids]
     as_sent = AsSent(0.5, now, now, 2**31, 0, 10**6, (now, now, 2**31, 0, 10**6)) if retry_timeouts else None
     still_open = Sent("0123456789abcdef-123", "vendor_a", now, expires_at=now + 3_600_000, as_sent=as_sent)
-    sent = [Settlement(item_id, now + 1, still_open) for item_id in ids]
+    sent = [Settlement(item_id, now + 1, still_open) for item_id in ids[200:]]  # the rest are its sample
 
     for change, records in ((changes.admit, recalls), (changes.settle, sent)):
         for offset, record in enumerate(records):

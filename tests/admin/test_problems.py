@@ -43,7 +43,7 @@ def test_what_is_usual_or_over_gets_no_line(usual):
 @pytest.mark.parametrize(
     ("wrong", "words"),
     [
-        ({"queue": {"stalled": True}}, "Pool video gets no outcomes from main"),
+        ({"queue": {"stalled": True}}, "Pool video gets no reviews from main"),
         ({"pool": {"state": "unowned"}}, "No worker dispatches video"),
         ({"pool": {"state": "unowned"}, "worker": {"live": False}}, "No worker is running"),
         ({"pool": {"active_store": "standby"}}, "stands in for the primary of video"),

@@ -6,7 +6,7 @@ from tests.support.deployment import pool, recall
 HOUR_MS = 3_600_000
 FAULTS = {
     "retried": None,
-    "retried after a late outcome": None,
+    "cleared late, retried, risen": None,
     "risen": None,
     "risen, then retried": None,
     "named twice": "follows already",
@@ -46,7 +46,7 @@ def test_each_planted_dispatch_is_caught_and_no_lawful_one(deployment, cli):
     deployment.review([risen("risen twice")])
     deployment.review([sent["violating"]], verdict="remove")
     deployment.review([sent["closed"]], status="closed")
-    late = sent["retried after a late outcome"]
+    late = sent["cleared late, retried, risen"]
     outcome = {name: late[name] for name in ("pool_id", "item_id", "dispatch_id")}
     deployment.send([outcome], deployment.outcomes, timestamp=parse_time(late["expires_at"]) - 1)
     new_stay = after(sent["overtaken"], None, 3 * HOUR_MS, previous_dispatch_id=None)
@@ -68,7 +68,10 @@ def test_each_planted_dispatch_is_caught_and_no_lawful_one(deployment, cli):
         after(sent["doubled"], "score_rose", score=2),
         after(risen("risen twice"), "score_rose", score=9),
     ]
-    deployment.send(planted, deployment.config.pools["video"].queues["q"].topic)
+    topic = deployment.config.pools["video"].queues["q"].topic
+    deployment.send(planted, topic)
+    second_look = after(after(late, "timeout"), "score_rose", 1000, score=3)
+    deployment.send([second_look], topic, timestamp=parse_time(late["expires_at"]))
 
     deployment.change(retry_timeouts=9, review_again=None)  # it is the rules of their own time that count
     report = cli("verify", "--json", status=1).json

@@ -68,7 +68,9 @@ class FollowUps:
         if one["reason"] == "timeout":
             return times <= one["rules"].get("retry_timeouts", 0) and one["dispatched_at"] >= previous["expires_at"]
         again = one["rules"].get("review_again")
-        is_cleared = any(sent.verdict == "keep" for sent in self._outcomes[previous["dispatch_id"]])
+        first_try = next(at for at, other in enumerate(chain) if at and other.get("reason") != "timeout")
+        tries = chain[1 : first_try + 1]
+        is_cleared = any(sent.verdict == "keep" for other in tries for sent in self._outcomes[other["dispatch_id"]])
         has_risen = again and one["score"] >= again["score_factor"] * previous["score"]
         return has_risen and is_cleared and times <= again["times"]
 

@@ -67,10 +67,10 @@ class FollowingWorld(World):
 
         if "remove" in reviews(stay):
             return False
+        first_try = max(at for at, (_, one) in enumerate(stay) if not one.follows or one.follows.reason != "timeout")
         if reason == "score_rose":
             has_risen = item.score >= self.rules.review_again.score_factor * then.score
-            return has_risen and reviews(stay[-1:]) and reasons[reason] <= self.rules.review_again.times
-        first_try = max(at for at, (_, one) in enumerate(stay) if not one.follows or one.follows.reason != "timeout")
+            return has_risen and reviews(stay[first_try:]) and reasons[reason] <= self.rules.review_again.times
         is_due = self.now >= line.sent.expires_at and reasons[reason] <= self.rules.retry_timeouts
         in_time = [one for one in self._outcomes_of(line) if one.reported_at < line.sent.expires_at]
         return is_due and not in_time and not reviews(stay[first_try:])

@@ -83,14 +83,16 @@ def test_dispatch_goes_on_when_the_clock_steps_back(policy):
     assert planner.report().queues["a"].throughput == pytest.approx(2, rel=0.03)
 
 
-def test_a_stalled_queue_gets_one_probe_per_timeout_until_an_outcome_comes():
+def test_a_stalled_queue_gets_one_probe_per_timeout_until_a_review_comes():
     planner = Planner(rules())
     go(planner, T0)
     stall(planner, T0 + 2 * HOUR_MS)
     assert [len(go(planner, T0 + hours * HOUR_MS)) for hours in range(2, 8)] == [1, 0, 1, 0, 1, 0]
     assert planner.report().limited_by == "stalled"
     planner.observe([seen("closed", now := T0 + 7 * HOUR_MS)], now)
-    assert len(go(planner, now + 1000)) == 10
+    assert go(planner, now + 500) == []
+    planner.observe([seen("reviewed", now)], now + 500)
+    assert len(go(planner, now + 1000)) >= 10
     assert planner.report().queues["a"].last_outcome_at == now
 
 

@@ -39,7 +39,7 @@ class Story:
     def pick(self):
         self.now += 1
         (item,) = self.pool.top(1, self.now)
-        self.lines.append(dispatch(item, self.now, self.pool.rules.dedup_ttl_ms, TIMEOUT_MS, follows=True))
+        self.lines.append(dispatch(item, self.now, self.pool.rules.dedup_ttl_ms, TIMEOUT_MS, follows=self.pool.rules))
         return item
 
     def settle(self):
@@ -207,6 +207,61 @@ def test_a_must_review_item_needs_a_person_only_when_no_retry_is_left():
     assert story.send().must_review
     story.time_out()
     assert story.pool.counts["must_review_timed_out"] == 1
+
+
+def switch_on_retries(story):
+    story.pool.rules = replace(story.pool.rules, retry_timeouts=1)
+
+
+def begin_an_ordinary_stay(story):
+    story.admit(recall("a", 0, at=story.now + 1000))
+
+
+@pytest.mark.parametrize(
+    ("settings", "meanwhile"),
+    [
+        ({"retry_timeouts": 0}, switch_on_retries),
+        ({"dedup_ttl_ms": 500}, begin_an_ordinary_stay),
+        ({"kept_items": 0}, id),
+    ],
+)
+def test_a_must_review_item_that_gets_no_retry_after_all_needs_a_person(settings, meanwhile):
+    story = Story(labels={"urgent": True}, **settings)
+    meanwhile(story)
+    story.time_out()
+    assert "timeout" not in story.waiting
+    assert story.pool.counts["must_review_timed_out"] == 1
+
+
+def test_a_late_review_of_an_earlier_try_counts_as_the_items_review():
+    story = Story(labels={"urgent": True})
+    story.time_out()
+    story.send()
+    story.answer(0)
+    story.time_out()
+    assert story.pool.counts["must_review_timed_out"] == 0
+    story.update(risk=3)
+    assert story.send().follows.dispatch_id == story.id(1)
+
+
+def test_a_tool_that_closes_what_has_expired_does_not_hide_the_timeout():
+    story = Story(labels={"urgent": True})
+    for _ in range(2):
+        story.now += TIMEOUT_MS
+        story.answer(closed=True)
+        if story.waiting:
+            story.send()
+    counts = story.pool.counts
+    assert (counts["timed_out"], counts["retried"], counts["must_review_timed_out"]) == (2, 1, 1)
+    assert story.cancellations == []
+
+
+def test_a_verdict_that_was_not_judged_at_the_time_does_not_clear_its_item_later():
+    story = Story(review_again=None, violating_verdicts=frozenset())
+    story.answer(verdict="remove")
+    story.pool.rules = following(dedup_ttl_ms=DAY_MS)
+    story.admit(recall("a", 3, at=story.now + 1))
+    assert (story.waiting, story.drops) == ([], ["duplicate"])
 
 
 def test_a_retry_is_not_crowded_by_its_own_first_try():

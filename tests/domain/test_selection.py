@@ -54,6 +54,12 @@ def test_with_no_other_queue_a_retry_goes_to_the_same(other):
     assert one_round(pool_with(timed_out_in="a", **other)) == {"a0": "a"}
 
 
+def test_a_pool_that_reads_back_sends_only_new_items():
+    pool = pool_with(fresh=[1], timed_out_in="a")
+    fits = selection.fits(ranking.REGULAR, Planner(pool.rules).plan(NOW, {}), reads_back=True)
+    assert [item.item_id for item in pool.peek(ranking.REGULAR, 5, NOW, fits)] == ["1"]
+
+
 def test_a_stalled_queue_is_no_other_queue():
     assert one_round(pool_with(timed_out_in="aa"), stalled="b") == {"a0": "a", "a1": "a"}
 

@@ -479,6 +479,14 @@ GUARDS = [
         "answered",
     ),
     Guard(
+        "following: a timeout waits for the outcomes behind an open transaction",
+        "worker/telemetry/lag.py",
+        "watermarks.written.items() if",
+        "watermarks.stable.items() if",
+        AFTER + "test_an_outcome_behind_an_open_transaction_is_no_timeout",
+        "assert 2 == 0",
+    ),
+    Guard(
         "following: history has the outcomes of all the dispatches that it has",
         "store/lua/sweep.lua",
         "    picks.outcomes = math.max(1, picks.journal - 1)\n",

@@ -31,6 +31,9 @@ def following(**settings):
     return replace(rules(**defaults | settings), queues=queues)
 
 
+_FOLLOWING = following()
+
+
 def recall(item_id, risk=None, at=T0, payload=b"", offset=0, source=RECALLS, **labels):
     labels |= {} if risk is None else {"risk": risk}
     return Recall("video", str(item_id), at, labels, payload, "recall", source, offset)
@@ -49,8 +52,9 @@ def outcome(item_id, at=T0, dispatch_id=None, closed=False, verdict=None):
 
 
 def dispatch(item, now, dedup_ttl_ms=5_000, timeout_ms=3_000, queue_id="q", follows=False):
+    """`follows` is the pool's rules, or true for those of `following`."""
     since = item.first_recalled_at if item.must_review else None
-    as_sent = reopening.as_sent(item) if follows else None
+    as_sent = reopening.as_sent(_FOLLOWING if follows is True else follows, item) if follows else None
     sent = Sent(f"{item.item_id}@{now}", queue_id, now, now + timeout_ms, must_review_since=since, as_sent=as_sent)
     return Settlement(item.item_id, until(now, item.recalled_at, dedup_ttl_ms), sent, 0, *seat_of(item))
 

@@ -59,6 +59,7 @@ class Secured(Deployment):
 
     def grant(self, heading, without=(), page=PAGE):
         topics = self.config.topics
+        queues = [queue for rules in self.config.pools.values() for queue in rules.queues.values()]
         names = {
             "recalls": [self.recalls],
             "outcomes": [self.outcomes],
@@ -66,7 +67,8 @@ class Secured(Deployment):
             "checkpoints": [topics.checkpoints],
             "drops": [topics.drops],
             "dead letters": [topics.dead_letters],
-            "queues": [queue.topic for rules in self.config.pools.values() for queue in rules.queues.values()],
+            "queues": [queue.topic for queue in queues],
+            "cancellations": [queue.cancel_topic for queue in queues if queue.cancel_topic],
             "`NAME`": [self.name],
             "those that start with `NAME.`": [f"{self.name}."],
         }

@@ -4,6 +4,7 @@ import json
 
 import jsonschema
 import pytest
+from confluent_kafka import Producer
 
 from schemas.generate import json_schema
 from tests.support.after_dispatch import cancellations, flush, send_once_and_die, two_vendors, wait_until_quiet
@@ -73,6 +74,26 @@ def test_an_outcome_that_waits_in_kafka_through_an_outage_is_no_timeout(deployme
     wait_for(lambda: deployment.survey().counts["reviewed"] and further(deployment), "the outcome and a retry")
     wait_until_quiet(deployment)
     assert [one["item_id"] for one in cancellations(deployment)] == ["lost"]
+    assert [one["item_id"] for one in further(deployment)] == ["lost"]
+
+
+def test_an_outcome_behind_an_open_transaction_is_no_timeout(deployment):
+    deployment.configure({"video": two_vendors(deployment, retry_timeouts=1)})
+    deployment.send(map(recall, ["answered", "lost"]))
+    first = {one["item_id"]: one for one in send_once_and_die(deployment)}
+    hanging = Producer({"bootstrap.servers": deployment.bootstrap, "transactional.id": f"{deployment.name}.hanging"})
+    hanging.init_transactions(60)
+    hanging.begin_transaction()
+    hanging.produce(deployment.outcomes, b"{}", partition=0)
+    hanging.flush(60)
+    deployment.review([first["answered"]])
+    wait_for(lambda: deployment.survey().overdue, "the timeout")
+
+    deployment.start("--worker-id", "one").wait_for_log("open transaction has held back")
+    assert deployment.survey().counts["timed_out"] == 0
+    hanging.abort_transaction(60)
+    wait_for(lambda: further(deployment), "a retry")
+    wait_until_quiet(deployment)
     assert [one["item_id"] for one in further(deployment)] == ["lost"]
 
 

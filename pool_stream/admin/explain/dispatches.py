@@ -2,7 +2,7 @@
 
 from pool_stream.admin.explain.evidence import Cancelled, Dispatched, Evidence, Reported
 from pool_stream.domain.pool import lifecycle
-from pool_stream.domain.pool.state import SCORE_ROSE, TIMEOUT, EarlyOutcome, Item, Sent
+from pool_stream.domain.pool.state import FOREVER, SCORE_ROSE, TIMEOUT, EarlyOutcome, Item, Sent
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.times import format_time
 from pool_stream.domain.wording import shown
@@ -44,6 +44,8 @@ def prospects(rules: PoolRules, evidence: Evidence, name: str) -> str:
     if name == "timed_out":
         return "It is not sent again." if not rules.retry_timeouts or (held and held.is_sure) else ""
     if name == "reviewed" and held and held.kept and held.kept_for and (again := rules.review_again):
+        if held.kept.until == FOREVER:
+            return "The pool has yet to read that outcome."
         return (
             f"It comes back if its score, now {held.kept.item.score:g}, reaches "
             f"{again.score_factor * held.kept_for.score:g} by {format_time(held.kept.until)}."

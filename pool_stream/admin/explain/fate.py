@@ -18,7 +18,7 @@ from pool_stream.admin.explain.evidence import (
 )
 from pool_stream.domain.phrases import listed
 from pool_stream.domain.pool import ranking
-from pool_stream.domain.pool.state import Item
+from pool_stream.domain.pool.state import TIMEOUT, Item
 from pool_stream.domain.records.events import DELETE, WITHDRAW
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.times import format_duration, format_time
@@ -89,7 +89,7 @@ def _by_committed_records(rules: PoolRules, evidence: Evidence, now: int) -> Fat
             return _dropped(drop, earlier, f"an upstream system deleted it {_for_good(rules, delete)}")
         more = standing.of_evicted(rules, evidence, drop, now) if drop.reason == "evicted" else []
         return _dropped(drop, earlier, _cause(drop)).adding(more)
-    if dispatch and rules.reopens and (drop := _drop_after_return(evidence, dispatch, now)):
+    if dispatch and rules.reopens and (drop := _drop_after_return(rules, evidence, dispatch, now)):
         summary = f"It went back to the pool, and was dropped at {format_time(drop.at)}, because {_cause(drop)}."
         return Fate(drop.reason, summary).adding(dispatches.earlier(evidence, dispatch.dispatch_id, now))
     if dispatch:
@@ -207,12 +207,16 @@ def _dispatched(rules: PoolRules, evidence: Evidence, dispatch: Dispatched, now:
     return fate.adding([prospects, *dispatches.earlier(evidence, dispatch.previous_dispatch_id, now)])
 
 
-def _drop_after_return(evidence: Evidence, dispatch: Dispatched, now: int) -> Dropped | None:
+def _drop_after_return(rules: PoolRules, evidence: Evidence, dispatch: Dispatched, now: int) -> Dropped | None:
     """The item may have gone back to its pool after this dispatch, and then have been dropped from there.
 
     A restore drops recalls again that a dispatch has answered, but as duplicates, or long afterwards as expired.
     """
     name, _ = dispatches.ending(evidence, dispatch, now)
     after = {"timed_out": dispatch.expires_at, "closed": dispatch.expires_at, "reviewed": dispatch.at}.get(name, inf)
-    drops = [one for one in evidence.all(Dropped) if one.at > after and one.reason in ("evicted", "withdrawn")]
+    reasons = ["evicted", "withdrawn"]
+    retries = sum(one.reason == TIMEOUT for one in evidence.all(Dispatched))
+    if name == "timed_out" and retries < rules.retry_timeouts:
+        reasons.append("expired")
+    drops = [one for one in evidence.all(Dropped) if one.at > after and one.reason in reasons]
     return drops[-1] if drops else None

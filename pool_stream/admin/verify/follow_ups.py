@@ -117,12 +117,22 @@ class _Story:
             return f"as review_again number {count}, and `times` was {again.times}"
         if one.score is None or previous.score is None or not again.is_met(previous.score, one.score):
             return f"with a score of {one.score} after {previous.score}, and score_factor was {again.score_factor:g}"
-        if any(map(self._clears, self._outcomes_of(previous, before=one.stamp + self._skew_ms))):
+        tries = self._tries(previous)
+        before = one.stamp + self._skew_ms
+        if any(self._clears(outcome) for earlier in tries for outcome in self._outcomes_of(earlier, before)):
             return None
-        if not self._reading.has_seen_outcomes_since(previous.stamp):
+        if tries[-1].reason == TIMEOUT or not self._reading.has_seen_outcomes_since(tries[-1].stamp):
             self._report.skip("earlier_dispatch")
             return None
         return "for a higher score, although no review had cleared the item"
+
+    def _tries(self, last: _Dispatch) -> list[_Dispatch]:
+        """It, and those that it retries, as far back as they were read."""
+        tries = [last]
+        for earlier in reversed(self._dispatches):
+            if tries[-1].reason == TIMEOUT and earlier.dispatch_id == tries[-1].previous_id:
+                tries.append(earlier)
+        return tries
 
     def _count_so_far(self, one: _Dispatch) -> int:
         """Of the dispatches with its reason, among it and those that it follows."""

@@ -68,8 +68,10 @@ def record(rules: PoolRules, known: Known, outcomes: Iterable[Outcome], now: int
     changes = Changes()
     for outcome in outcomes:
         item_id = outcome.item_id
-        mark = changes.mark(known, item_id)
         report = _report_of(rules, changes, outcome, now)
+        if report.closed:
+            _time_out_if_closed_late(rules, known, changes, item_id, report, now)
+        mark = changes.mark(known, item_id)
         match = _latest_match(report, mark.sent)
         is_first = match is not None and not _is_repeat(report, match)
         if match:
@@ -91,20 +93,10 @@ def time_out(rules: PoolRules, known: Known, item_ids: Iterable[str], now: int) 
     changes = Changes()
     for item_id in item_ids:
         mark = changes.mark(known, item_id)
-        due = [sent for sent in mark.open() if sent.expires_at <= now]
+        if due := [sent for sent in mark.open() if sent.expires_at <= now]:
+            _time_out(rules, known, changes, item_id, due, now)
         for sent in due:
-            ended_at = sent.expires_at
-            changes.observations.append(Observation(sent.queue_id, "timeout", sent.dispatched_at, ended_at, ended_at))
-            changes.counts["timed_out"] += 1
-            if sent.must_review_since is not None and _is_given_up(rules, mark, sent):
-                changes.counts["must_review_timed_out"] += 1
             cancelling.timed_out(rules, changes, item_id, sent)
-        if due:
-            history = tuple(replace(sent, progress=Progress.TIMED_OUT) if sent in due else sent for sent in mark.sent)
-            _set_history(rules, known, changes, item_id, replace(mark, sent=history), now)
-        gets_retry = due and mark.sent[-1] in due and reopening.may_retry(rules, mark)
-        if gets_retry and not changes.item(known, item_id) and (kept := reopening.kept_item(known, changes, item_id)):
-            changes.drop(kept.drop("expired"))  # before it was back, as after an outage of more than `max_age`
     return changes
 
 
@@ -180,12 +172,37 @@ def _set_history(rules: PoolRules, known: Known, changes: Changes, item_id: str,
         reopening.decide(rules, known, changes, item_id, item, now)
 
 
-def _is_given_up(rules: PoolRules, mark: Mark, sent: Sent) -> bool:
-    """Whether a dispatch that times out leaves its item unreviewed for good."""
+def _time_out(rules: PoolRules, known: Known, changes: Changes, item_id: str, due: list[Sent], now: int) -> None:
+    mark = changes.mark(known, item_id)
+    history = tuple(replace(sent, progress=Progress.TIMED_OUT) if sent in due else sent for sent in mark.sent)
+    _set_history(rules, known, changes, item_id, replace(mark, sent=history), now)
+    held = changes.item(known, item_id)
+    for sent in due:
+        ended_at = sent.expires_at
+        changes.observations.append(Observation(sent.queue_id, "timeout", sent.dispatched_at, ended_at, ended_at))
+        changes.counts["timed_out"] += 1
+        if sent.must_review_since is not None and _is_given_up(mark, sent, held):
+            changes.counts["must_review_timed_out"] += 1
+    gets_retry = mark.sent[-1] in due and reopening.may_retry(rules, mark)
+    if gets_retry and not held and (kept := reopening.kept_item(known, changes, item_id)):
+        changes.drop(kept.drop("expired"))  # before it was back, as after an outage of more than `max_age`
+
+
+def _time_out_if_closed_late(
+    rules: PoolRules, known: Known, changes: Changes, item_id: str, closing: EarlyOutcome, now: int
+) -> None:
+    """A tool that closes what has expired is quicker than we are. That is a timeout, with nothing left to cancel."""
+    sent = _latest_match(closing, changes.mark(known, item_id).sent)
+    if sent and sent.as_sent and sent.progress is Progress.OPEN and closing.reported_at >= sent.expires_at:
+        _time_out(rules, known, changes, item_id, [sent], now)
+
+
+def _is_given_up(mark: Mark, sent: Sent, held: Item | None) -> bool:
+    """Whether a must-review dispatch that has timed out may leave its item unreviewed for good."""
     if sent.as_sent is None:
         return True
-    is_retried = sent is not mark.sent[-1] or reopening.may_retry(rules, mark)
-    return not (is_retried or sent.is_withdrawn)
+    goes_on = sent is not mark.sent[-1] or (held is not None and held.must_review)
+    return not (goes_on or sent.is_withdrawn or reopening.is_reviewed(mark))
 
 
 def _report_of(rules: PoolRules, changes: Changes, outcome: Outcome, now: int) -> EarlyOutcome:

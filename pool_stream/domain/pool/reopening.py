@@ -35,10 +35,11 @@ from pool_stream.domain.pool.state import (
 from pool_stream.domain.rules import PoolRules
 
 
-def as_sent(item: Item) -> AsSent:
+def as_sent(rules: PoolRules, item: Item) -> AsSent:
     """What the journal says of an item that leaves now."""
     recall = item.recalled_at, item.source, item.epoch, item.offset
     sent = AsSent(item.score, item.first_recalled_at, *recall, _last_record(item))
+    sent = replace(sent, no_retry=not rules.retry_timeouts, no_review_again=not rules.review_again)
     if follows := item.follows:
         counts = {"retries": follows.retries, "reviews_again": follows.reviews_again}
         return replace(sent, previous_id=follows.dispatch_id, reason=follows.reason, **counts)
@@ -55,16 +56,21 @@ def is_wanted(rules: PoolRules, mark: Mark, recalled_at: int) -> bool:
 def may_retry(rules: PoolRules, mark: Mark) -> bool:
     """Whether the latest dispatch gets a retry if it times out, or has done so."""
     latest = mark.sent[-1]
-    if latest.as_sent is None or latest.as_sent.retries >= rules.retry_timeouts:
+    if latest.as_sent is None or latest.as_sent.no_retry or latest.as_sent.retries >= rules.retry_timeouts:
         return False
     if latest.result is not Result.NONE or latest.is_withdrawn:
         return False
-    for sent in _chain(mark):  # a late review of an earlier try is all that the retries were for
+    return not (is_reviewed(mark) or _was_violating(mark))
+
+
+def is_reviewed(mark: Mark) -> bool:
+    """The latest dispatch, or an earlier try of it: a late review is all that the retries were for."""
+    for sent in _chain(mark):
         if sent.result >= Result.CLEARED:
-            return False
+            return True
         if not (sent.as_sent and sent.as_sent.reason == TIMEOUT):
             break
-    return not _was_violating(mark)
+    return False
 
 
 def is_allowed(rules: PoolRules, item: Item) -> bool:
@@ -154,7 +160,7 @@ def _due(rules: PoolRules, mark: Mark, item: Item, waiting: Follows | None) -> F
     names = latest.dispatch_id, latest.queue_id, sent.score
     if may_retry(rules, mark):
         return Follows(TIMEOUT, *names, sent.retries + 1, sent.reviews_again, latest.expires_at, latest.expires_at)
-    if latest.result is not Result.CLEARED or not _may_review_again(rules, mark):
+    if not (is_reviewed(mark) and _may_review_again(rules, mark)):
         return None
     if waiting and (waiting.reason, waiting.dispatch_id) == (SCORE_ROSE, latest.dispatch_id):
         return waiting
@@ -169,7 +175,9 @@ def _due(rules: PoolRules, mark: Mark, item: Item, waiting: Follows | None) -> F
 def _may_review_again(rules: PoolRules, mark: Mark) -> bool:
     sent = mark.sent[-1].as_sent
     again = rules.review_again
-    return sent is not None and again is not None and sent.reviews_again < again.times and not _was_violating(mark)
+    if sent is None or sent.no_review_again or again is None:
+        return False
+    return sent.reviews_again < again.times and not _was_violating(mark)
 
 
 def _was_violating(mark: Mark) -> bool:

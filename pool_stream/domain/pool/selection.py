@@ -46,14 +46,17 @@ def holds_back(order: Order, *, is_all: bool) -> bool:
     return order is not MUST_REVIEW and not is_all
 
 
-def fits(order: Order, plan: Plan) -> Callable[[Item], bool]:
+def fits(order: Order, plan: Plan, *, reads_back: bool = False) -> Callable[[Item], bool]:
     """Is asked of an order's items in turn. It passes over the retries that the other queues have no room for.
 
     Without that, a queue that is back at work would stand idle behind the items that timed out in it.
+    While the pool `reads_back` it passes over all reopened items, which it may have put together only in part.
     """
     taken: Counter[str] = Counter()
 
     def has_room(item: Item) -> bool:
+        if reads_back and item.follows:
+            return False
         avoided = _avoided(item, plan)
         if avoided is None or order is MUST_REVIEW:
             return True

@@ -140,6 +140,9 @@ class AsSent(Struct, array_like=True, frozen=True, omit_defaults=True, gc=False)
     reason: str = ""
     retries: int = 0
     reviews_again: int = 0
+    # What the pool did not have at the time. Its item or its verdict may not have been noted for that.
+    no_retry: bool = False
+    no_review_again: bool = False
 
 
 class Sent(Struct, array_like=True, frozen=True, omit_defaults=True, gc=False):

@@ -66,7 +66,8 @@ def _take_items(picked: Pick, source: StoredPool, reporter: Reporter) -> Job[Non
     heads: dict[Order, list[Item]] = {}
     for order in ranking.ORDERS:
         wanted = min(selection.wanted(order, plan, heads), survey.sizes[order.name], MAX_ROUND_ITEMS)
-        peeked = yield from queries.peek(source, order, wanted, picked.now, journal_end, selection.fits(order, plan))
+        fits = selection.fits(order, plan, reads_back=bool(survey.backfills))
+        peeked = yield from queries.peek(source, order, wanted, picked.now, journal_end, fits)
         if peeked is None:  # Redis has fallen behind the journal since the survey
             return
         heads[order] = peeked.items

@@ -41,7 +41,7 @@ class RoundRecords:
             entry = self._round_entry()
             lines = routed[first : first + journal.MAX_LINES]
             if self._rules.follows_dispatches:
-                entry.as_sent = [reopening.as_sent(item) for item, _, _ in lines]
+                entry.as_sent = [reopening.as_sent(self._rules, item) for item, _, _ in lines]
             for item, queue_id, dispatch_id in lines:
                 mark_until = until(self._now, item.recalled_at, self._rules.dedup_ttl_ms)
                 entry.sent.append((item.item_id, mark_until, dispatch_id, queue_id))

@@ -107,7 +107,8 @@ class LagWatcher:
         except PoolStreamError as trouble:
             self._report({"lag unknown": str(trouble)})
             return Reading(at=self._clock.steady_s(), trouble=str(trouble))
-        ends = {partition.name: end for partition, end in watermarks.stable.items() if partition.role == OUTCOMES}
+        # With what an open transaction holds back: those outcomes were written in time too.
+        ends = {partition.name: end for partition, end in watermarks.written.items() if partition.role == OUTCOMES}
         self._session.outcome_ends = OutcomeEnds(asked_at, ends)
         now = self._clock.steady_s()
         self._written.add(watermarks.written, now)

@@ -132,8 +132,8 @@ def _expected(pools: Mapping[str, PoolRules]) -> list[Series]:
     for pool_id, rules in pools.items():
         series += [(metric, (pool_id, *labels)) for metric, labels in _APPLIED.values()]
         series += [(catalog.DISPATCHES, (pool_id, queue_id)) for queue_id in rules.queues]
-        series += [(catalog.FURTHER_DISPATCHES, (pool_id, reason)) for reason in FURTHER_DISPATCHES if rules.reopens]
-        for queue_id in filter(rules.cancel_topic, rules.queues):
+        series += [(catalog.FURTHER_DISPATCHES, (pool_id, reason)) for reason in FURTHER_DISPATCHES]
+        for queue_id in rules.queues:
             series += [(catalog.CANCELLATIONS, (pool_id, queue_id, reason)) for reason in CANCEL_REASONS]
         series += [(catalog.DROPS, (pool_id, reason)) for reason in DROP_REASONS]
         series += [(catalog.SUPPRESSED, (pool_id, reason)) for reason in DROP_REASONS if reason != "evicted"]
