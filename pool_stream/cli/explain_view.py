@@ -60,7 +60,8 @@ def _event(event: Fields) -> tuple[str, str]:
             return event["reason"], f"score {score(event['score'])}, recalled {event['recalled_at']}"
         case {"kind": "dispatch"}:
             urgency = ", must-review" * bool(event["must_review"])
-            again = f", after {event['previous_dispatch_id']} ({event['reason']})" if event["reason"] else ""
+            after = f", after {event['previous_dispatch_id']}" if event["previous_dispatch_id"] else ""
+            again = f"{after} ({event['reason']})" if event["reason"] else ""
             return (
                 "dispatched",
                 f"to {event['queue_id']}, score {score(event['score'])}{urgency}, id {event['dispatch_id']}{again}",

@@ -23,6 +23,8 @@ def follow_up_warnings(rules: PoolRules, *, has_outcomes: bool) -> Iterator[Prob
     if rules.review_again and not rules.violating_verdicts:
         message = "with no `violating_verdicts`, an item can come back although it was found violating; list them"
         yield Problem((*key, "review_again"), message)
+    if rules.audit_share and not rules.violating_verdicts:
+        yield Problem((*key, "audit"), "with no `violating_verdicts`, `report` can't tell what it finds; list them")
     if rules.review_again and not rules.dedup_ttl_ms:
         yield Problem((*key, "review_again"), "it works within `dedup_ttl`, which is 0; raise that, or remove this")
     if rules.retry_timeouts and not has_outcomes:

@@ -12,14 +12,14 @@ from pool_stream.config.model import Key
 from pool_stream.config.problems import Problem
 from pool_stream.config.settings import PacingSettings, PoolSettings, QueueSettings
 from pool_stream.domain.formula.compiler import FormulaError, compile_scorer
-from pool_stream.domain.limits import MAX_CONFIG_BYTES, MAX_LABELS, MAX_SEGMENTS, MIN_UNMATCHED_IDS
+from pool_stream.domain.limits import MAX_CONFIG_BYTES, MAX_HALF_LIFE_DAYS, MAX_LABELS, MAX_SEGMENTS, MIN_UNMATCHED_IDS
 from pool_stream.domain.records.verdicts import word_of
-from pool_stream.domain.rules import PacingRules, PoolRules, QueueRules
+from pool_stream.domain.rules import HOUR_MS, PacingRules, PoolRules, QueueRules
 
 # Keys that came after the first release. A file that does not use them keeps its rules' version.
 _ONLY_IF_USED = (
     *("accumulate", "remember", "fairness", "must_review_capacity"),
-    *("violating_verdicts", "retry_timeouts", "review_again"),
+    *("violating_verdicts", "retry_timeouts", "review_again", "half_life", "audit"),
 )
 _IGNORED_BY = {
     "adaptive": ("uplift", "rate"),
@@ -70,6 +70,8 @@ def pool_rules(pool_id: str, pool: PoolSettings) -> PoolRules:
         violating_verdicts=frozenset(map(word_of, pool.violating_verdicts)),
         retry_timeouts=pool.retry_timeouts,
         review_again=follow_ups.review_again_rules(key, pool),
+        half_life_ms=_half_life_ms(key, pool),
+        audit_share=pool.audit.share if pool.audit else 0,
         text=text.decode(),
         version=short_hash(text.decode()),
     )
@@ -95,6 +97,12 @@ def _check_sizes(key: Key, pool: PoolSettings) -> None:
             (*key, written),
             f"a shard can have {MAX_SEGMENTS:,} segments; raise `segment_size` to {least} or more, or raise `shards`",
         )
+
+
+def _half_life_ms(key: Key, pool: PoolSettings) -> int:
+    if (pool.half_life or 0) > MAX_HALF_LIFE_DAYS * 24 * HOUR_MS:
+        raise Problem((*key, "half_life"), f"the limit is {MAX_HALF_LIFE_DAYS}d; for scores that never fade, remove it")
+    return pool.half_life or 0
 
 
 def _queue_rules(pool_id: str, queue_id: str, queue: QueueSettings) -> QueueRules:

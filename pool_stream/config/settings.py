@@ -39,6 +39,7 @@ Rate = Annotated[float, BeforeValidator(values.positive(1_000_000, _PAUSE))]
 Moment = Annotated[int, BeforeValidator(values.moment), PlainSerializer(format_time)]
 Duration = Annotated[int, BeforeValidator(values.duration(0)), PlainSerializer(format_duration)]
 Period = Annotated[int, BeforeValidator(values.duration(10)), PlainSerializer(format_duration)]
+HalfLife = Annotated[int, BeforeValidator(values.duration(1000)), PlainSerializer(format_duration)]
 MayBeEmpty = BeforeValidator(lambda value: {} if value is None else value)
 
 
@@ -98,6 +99,10 @@ class ReviewAgainSettings(Section):
     times: Annotated[int, BeforeValidator(values.whole(1, limits.MAX_FURTHER_DISPATCHES))] = 1
 
 
+class AuditSettings(Section):
+    share: Annotated[float, BeforeValidator(values.positive(limits.MAX_AUDIT_SHARE, "for no audit, remove `audit`"))]
+
+
 class PoolSettings(Section):
     labels: Annotated[dict[str, Annotated[Any, PlainValidator(values.label_default)]], MayBeEmpty] = {}
     score: Formula
@@ -123,6 +128,8 @@ class PoolSettings(Section):
     violating_verdicts: Annotated[tuple[str, ...], BeforeValidator(values.verdicts)] = ()
     retry_timeouts: Annotated[int, BeforeValidator(values.whole(0, limits.MAX_FURTHER_DISPATCHES))] = 0
     review_again: ReviewAgainSettings | None = None
+    half_life: HalfLife | None = None
+    audit: AuditSettings | None = None
     queues: Annotated[dict[Id, QueueSettings], Field(min_length=1), MayBeEmpty]
 
 

@@ -56,7 +56,7 @@ def whole(least: int, most: int) -> Callable[[object], int]:
     return read
 
 
-def positive(most: int, at_zero: str = "") -> Callable[[object], float]:
+def positive(most: float, at_zero: str = "") -> Callable[[object], float]:
     def read(value: object) -> float:
         number = read_number(text(value).replace("_", ""))
         if number is None or not 1e-6 <= number <= most:

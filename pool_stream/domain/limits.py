@@ -16,6 +16,9 @@ MIN_UNMATCHED_IDS = 100_000  # whose withdrawals and outcomes are kept; or `capa
 MAX_FAIRNESS_LIMIT = 1000
 MAX_FURTHER_DISPATCHES = 100  # for `retry_timeouts`, and for `review_again`
 MAX_KEPT_ITEMS = 10_000_000  # dispatched ones, that those two may need again
+MAX_HALF_LIFE_DAYS = 365
+MAX_AUDIT_SHARE = 0.5
+MAX_AUDIT_SAMPLE = 100  # items that a shard draws at once
 
 # Formulas
 MAX_FORMULA_CHARS = 10_000

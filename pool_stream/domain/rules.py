@@ -91,6 +91,8 @@ class PoolRules:
     violating_verdicts: frozenset[str] = frozenset()  # each as `verdicts.word_of` gives it
     retry_timeouts: int = 0
     review_again: ReviewAgain | None = None
+    half_life_ms: int = 0  # 0 for none
+    audit_share: float = 0
     kept_items: int = MAX_KEPT_ITEMS
     text: str = ""  # these rules as canonical JSON, in the configuration's own words
     version: str = ""  # a short hash of `text`

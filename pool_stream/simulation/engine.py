@@ -122,11 +122,12 @@ class _Engine:
             self._follow(self.pool.admit(_with_priority(batch, self.priority) if self.priority else batch, now), now)
 
     def _dispatch(self, now: int) -> None:
-        plan = self.planner.plan(now, self.pool.backlogs)
+        plan = self.planner.plan(now, self.pool.backlogs, self.pool.sample_figures if self.rules.audit_share else None)
         heads: dict[ranking.Order, list[Item]] = {}
         for order in ranking.ORDERS:
             heads[order] = self.pool.peek(order, selection.wanted(order, plan, heads), now, selection.fits(order, plan))
-        selected = selection.select(self.planner, plan, heads, self.pool.tail(now) if plan.probes else ())
+        drawn = self.pool.draw(plan.next_sample_size, now) if plan.audits else ()
+        selected = selection.select(self.planner, plan, heads, self.pool.tail(now) if plan.probes else (), drawn)
         if selected.items:
             expires_at = now + self.rules.pacing.review_timeout_ms
             settlements = []
@@ -139,7 +140,7 @@ class _Engine:
                 self.meter.fates[item.item_id] = "dispatched"
             self.intake.changed(self.pool.settle(settlements, now).items)
             self.timeouts.append(expires_at)
-        self.planner.committed(plan, selected.queue_ids, selected.must_review)
+        self.planner.committed(plan, selected.queue_ids, selected.must_review, len(selected.audits))
 
 
 def _with_priority(records: list[Recall], priority: Priority) -> list[Recall]:

@@ -195,6 +195,7 @@ class _Attempt(Generic[R]):
             # The fault may lie in what is stored, so that is not decoded again.
             return Decision([read], Known({}, {}), operation.refuse(records, self._fault), self._field_of)
         known = codec.decode_known(read)
+        known.sample_size = read.sample_size
         if read.cutoff_order:
             known.cutoff = Cutoff(read.cutoff_order, float(read.cutoff_score))
         arrivals = map((last_arrival + 1).__add__, indexes)
@@ -202,7 +203,7 @@ class _Attempt(Generic[R]):
 
         reads = [read]
         field_of = self._field_of
-        for needs in finishing.finish(shard.rules, known, changes):
+        for needs in finishing.finish(shard.rules, known, changes, operation.now):
             unread = [item_id for item_id in needs.item_ids if item_id not in field_of]
             if not (unread or needs.group_ids):
                 continue

@@ -87,6 +87,10 @@ def expire(pool: StoredPool, item_ids: Iterable[str], now: int) -> Job[Applied]:
     return _apply_to(pool, item_ids, lambda rules, known, ids: lifecycle.expire(rules, known, ids, now), now)
 
 
+def refresh(pool: StoredPool, item_ids: Iterable[str], now: int) -> Job[Applied]:
+    return _apply_to(pool, item_ids, lambda rules, known, ids: lifecycle.refresh(rules, known, ids, now), now)
+
+
 def rescore(pool: StoredPool, item_ids: Iterable[str], now: int) -> Job[Applied]:
     return _apply_to(pool, item_ids, lifecycle.rescore, now)
 

@@ -3,10 +3,11 @@
 field    3 bytes of the id's CRC-32, then the id in UTF-8
 place    6 bytes that count down with each arrival, then recalled_at in 6
 member   place, then field. A ZSet orders equal scores by member, so the earliest arrival is the highest.
-item     flags (1), score (8), place (12), first_recalled_at (8), length of the labels (4), source (4), offset (8),
-         leader epoch (4), written_at (8), first_written_at (8), the labels as JSON, if it has a history the length
-         of that (4) and `_History` as MessagePack, payload, and if it is reopened the time from which it ages (8)
-flags    the code of the item's order in the upper half; in format 1 that is 0, and the must-review bit is the code
+item     flags (1), priority (8), place (12), first_recalled_at (8), length of the labels (4), source (4), offset (8),
+         leader epoch (4), written_at (8), first_written_at (8), if it fades its score (8) and the half-life (8),
+         the labels as JSON, if it has a history the length of that (4) and `_History` as MessagePack, payload,
+         and if it is reopened the time from which it ages (8)
+flags    the code of the item's order in bits 4 to 6; in format 1 that is 0, and the must-review bit is the code
 mark     its lifetime (3 x 8), the arrival of its withdrawal (8), the mark as MessagePack
 kept     until when (8), the item
 group    the time of its latest seat (8), the group as MessagePack
@@ -44,11 +45,12 @@ _HAS_HISTORY = 2
 _HAS_POSITION = 4  # every item but those of format 1
 _IS_REOPENED = 8
 _ORDER_SHIFT = 4
+_FADES = 128  # otherwise its priority is its score
 _ORDER_FLAGS = {order.name: order.code << _ORDER_SHIFT | _HAS_POSITION for order in ranking.ORDERS}
-_ORDER_NAMES = {order.code: order.name for order in ranking.ORDERS}
 _ITEM_HEAD = struct.Struct(">Bd12sQIIQiQQ")
 _FORMAT_1_HEAD_BYTES = struct.calcsize(">Bd12sQI")
 _RANKING_HEAD = struct.Struct(">Bd12sQ")
+_FADING = struct.Struct(">dQ")
 _MARK_HEAD = struct.Struct(">QQQQ")
 _TIME = struct.Struct(">Q")
 _LENGTH = struct.Struct(">I")
@@ -59,7 +61,7 @@ _NEEDED_UNTIL_AT = 16  # in a mark
 class Head(NamedTuple):
     """As much of an item as places it in the orders."""
 
-    score: float
+    priority: float
     order: str
     place: bytes
     must_review: bool
@@ -133,11 +135,11 @@ def place_of(item: Item) -> bytes:
 
 
 def encode_item(item: Item, place: bytes) -> bytes:
-    flags = _ORDER_FLAGS[item.order] | item.must_review
+    flags = _ORDER_FLAGS[item.order] | item.must_review | (_FADES if item.half_life_ms else 0)
     labels = _to_json(item.labels)
     head = _ITEM_HEAD.pack(
         flags,
-        item.score,
+        item.priority,
         place,
         item.first_recalled_at,
         len(labels),
@@ -147,6 +149,8 @@ def encode_item(item: Item, place: bytes) -> bytes:
         item.written_at,
         item.first_written_at,
     )
+    if item.half_life_ms:
+        head += _FADING.pack(item.score, item.half_life_ms)
     if item.set_at or item.flagged_by or item.payload_at or item.tallies or item.group or item.follows:
         history = to_msgpack(_history_of(item))
         flags |= _HAS_HISTORY | (_IS_REOPENED if item.follows else 0)
@@ -159,10 +163,15 @@ def encode_item(item: Item, place: bytes) -> bytes:
 def decode_item(item_id: str, entry: bytes) -> Item:
     if not entry[0] & _HAS_POSITION:
         return _decode_format_1_item(item_id, entry)
-    flags, score, place, first_recalled_at, length, source, offset, epoch, written_at, first_written_at = (
+    flags, priority, place, first_recalled_at, length, source, offset, epoch, written_at, first_written_at = (
         _ITEM_HEAD.unpack_from(entry)
     )
-    end = _ITEM_HEAD.size + length
+    start = _ITEM_HEAD.size
+    score, half_life_ms = priority, 0
+    if flags & _FADES:
+        score, half_life_ms = _FADING.unpack_from(entry, start)
+        start += _FADING.size
+    end = start + length
     number = int.from_bytes(place)
     item = Item(
         item_id,
@@ -171,7 +180,7 @@ def decode_item(item_id: str, entry: bytes) -> Item:
         FOREVER - (number >> 48),
         first_recalled_at,
         number & FOREVER,
-        _from_json(entry[_ITEM_HEAD.size : end]),
+        _from_json(entry[start:end]),
         b"",
         source,
         offset,
@@ -180,6 +189,8 @@ def decode_item(item_id: str, entry: bytes) -> Item:
         first_written_at,
     )
     item.order = _order_of(flags)
+    item.priority = priority
+    item.half_life_ms = half_life_ms
     if flags & _HAS_HISTORY:
         start = end + _LENGTH.size
         end = start + _LENGTH.unpack_from(entry, end)[0]
@@ -189,12 +200,12 @@ def decode_item(item_id: str, entry: bytes) -> Item:
 
 
 def decode_head(entry: bytes) -> Head:
-    flags, score, place, first_recalled_at = _RANKING_HEAD.unpack_from(entry)
-    return Head(score, _order_of(flags), place, bool(flags & _MUST_REVIEW), first_recalled_at)
+    flags, priority, place, first_recalled_at = _RANKING_HEAD.unpack_from(entry)
+    return Head(priority, _order_of(flags), place, bool(flags & _MUST_REVIEW), first_recalled_at)
 
 
 def _order_of(flags: int) -> str:
-    return _ORDER_NAMES[flags >> _ORDER_SHIFT or flags & _MUST_REVIEW]
+    return ranking.NAMES_BY_CODE[(flags & ~_FADES) >> _ORDER_SHIFT or flags & _MUST_REVIEW]
 
 
 def _history_of(item: Item) -> _History:

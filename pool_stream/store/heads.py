@@ -9,7 +9,7 @@ from pool_stream.domain.pool.ranking import Order
 from pool_stream.domain.pool.state import NO_MARK, Item
 from pool_stream.store import codec, scripts
 from pool_stream.store.jobs import Call, Job, ask
-from pool_stream.store.messages import Peek, PeekReply
+from pool_stream.store.messages import Entries, Peek, PeekReply
 from pool_stream.store.shards import Shard, StoredPool
 
 _PAGE = 1000
@@ -73,7 +73,7 @@ class Head:
         self._has_more[shard] = reply.more
 
 
-def candidates(shard: int, reply: PeekReply) -> Iterator[Candidate]:
+def candidates(shard: int, reply: Entries) -> Iterator[Candidate]:
     known = codec.decode_known(reply)
     for item, entry in zip(known.items.values(), reply.items.values(), strict=True):
         ready_at = reopening.ready_at(item, known.marks.get(item.item_id, NO_MARK), known.horizon)

@@ -24,6 +24,8 @@ class Alteration(Struct, kw_only=True):
     rules_version: str
     segment_size: int
     fairness_window: int
+    stale_before: int  # an item that ages from before this has expired
+    audits: bool
 
 
 class Addition(Alteration, kw_only=True):
@@ -33,6 +35,7 @@ class Addition(Alteration, kw_only=True):
     capacity: int
     limits: dict[str, int]  # of the memories
     remembered_in: dict[str, str]  # the memory for what each order evicts
+    order_names: dict[int, str]  # by code
 
 
 class Entries(Reply, kw_only=True):
@@ -61,8 +64,9 @@ class ReadReply(Entries, kw_only=True):
     stamp: str = ""
     arrival: int = 0
     must_review: int = 0  # items
+    sample_size: int = 1  # of the audit
     cutoff_order: str | None = None  # if the shard is full
-    cutoff_score: str = ""  # as text, which keeps every digit
+    cutoff_score: str = ""  # its priority, as text, which keeps every digit
 
 
 class Write(Addition, kw_only=True):
@@ -73,10 +77,13 @@ class Write(Addition, kw_only=True):
     horizon_allowed: int  # ...and the horizon no later than this
     whole: bool  # as for `Read`
     grows: bool  # it waits while the outbox is full
+    sample_size: int  # as it was read
     # The changes
     items: dict[str, Any]  # set (field, value, ...), delete (fields), largest (the most bytes in a value)
     marks: dict[str, Any]
     memories: dict[str, dict[str, Any]]  # by name: set, delete, and keep (fields that only become the latest)
+    let_go: list[bytes]  # fields of items that are set, and then offered to the audit sample
+    unlucky: int  # more that count as offered
     crowded_by: dict[str, int]
     orders: dict[str, dict[str, list[Any]]]  # by name: remove and add, each score, member, ...
     outbox: list[bytes]
@@ -102,6 +109,16 @@ class Peek(Struct):
 
 class PeekReply(Entries, kw_only=True):
     more: bool = False
+
+
+class Draw(Alteration, kw_only=True):
+    next_size: int | None
+    partition: str  # as for `Peek`
+    offset: int
+
+
+class DrawReply(Entries, kw_only=True):
+    probability: float = 1
 
 
 class Rank(Struct):
@@ -149,6 +166,9 @@ class SurveyReply(Reply, kw_only=True):
     oldest_unanswered: str | None = None
     outbox: int = 0
     swept_at: int = 0
+    swept_half_life: int = 0  # with which the last sweep began
+    sample: tuple[int, int, int] = (1, 0, 0)  # as in `SampleFigures`
+    sampled: list[bytes] = []  # its fields; only with all cursors
     sweeping: bool = False
     overdue: list[bytes] = []  # members
     observed: str = "0-0"
@@ -157,7 +177,7 @@ class SurveyReply(Reply, kw_only=True):
 
 
 class Sweep(Alteration, kw_only=True):
-    stale_before: int
+    half_life: int
     budget: int  # entries
     expiring: dict[int, str]  # the names of the orders whose items expire, by code
     follows_dispatches: bool
@@ -165,6 +185,7 @@ class Sweep(Alteration, kw_only=True):
 
 class SweepReply(Reply, kw_only=True):
     done: bool = True
+    due: list[bytes] = []  # fields
 
 
 class Scan(Struct):

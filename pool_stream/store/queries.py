@@ -35,7 +35,7 @@ def survey(
         place = observed[shard.index] if observed else None
         calls.append(shard.call(scripts.SURVEY, messages.Survey(now, ranking.EVICTED_FIRST, partitions, place)))
     replies = yield from ask(calls)
-    return combine(replies, [shard.capacity for shard in pool.shards], now)
+    return combine(replies, [shard.capacity for shard in pool.shards], pool.rules.half_life_ms, now)
 
 
 def peek(
@@ -121,7 +121,7 @@ def look_up(pool: StoredPool, item_ids: Sequence[str], journal: tuple[str, int] 
 def rank(pool: StoredPool, item: Item) -> Job[int]:
     """1 for the item that leaves next."""
     (key,) = codec.fields_of([item.item_id])
-    request = messages.Rank(item.order, ranking.orders_ahead_of(item), item.score, codec.place_of(item) + key)
+    request = messages.Rank(item.order, ranking.orders_ahead_of(item), item.priority, codec.place_of(item) + key)
     replies = yield from ask([shard.call(scripts.RANK, request) for shard in pool.shards])
     return 1 + sum(reply.ahead for reply in replies)
 

@@ -57,6 +57,7 @@ WRITE = _script("write", messages.Write, messages.WriteReply)
 # At `maxmemory` Redis refuses this one whole, so recalls wait while everything that drains a pool goes on.
 WRITE_RECALLS = _script("write", messages.Write, messages.WriteReply, allow_oom=False)
 PEEK = _script("peek", messages.Peek, messages.PeekReply)
+DRAW = _script("draw", messages.Draw, messages.DrawReply)
 RANK = _script("rank", messages.Rank, messages.RankReply)
 SURVEY = _script("survey", messages.Survey, messages.SurveyReply)
 SWEEP = _script("sweep", messages.Sweep, messages.SweepReply)
@@ -72,6 +73,6 @@ NOTE = _script("note", messages.Note, messages.NoteReply)
 TRIAL = _script("trial", Struct, messages.Reply)
 
 ALL: tuple[Script[Any, Any], ...] = (
-    *(READ, WRITE, WRITE_RECALLS, PEEK, RANK, SURVEY, SWEEP, SCAN),
+    *(READ, WRITE, WRITE_RECALLS, PEEK, DRAW, RANK, SURVEY, SWEEP, SCAN),
     *(OUTBOX, ACKNOWLEDGE, POSITION, CHECKPOINT, LOAD, LOAD_PAGE, NOTE, TRIAL),
 )

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -47,6 +47,7 @@ class Shard:
                 "kept": rules.kept_items,
             },
             "remembered_in": ranking.REMEMBERED_IN,
+            "order_names": ranking.NAMES_BY_CODE,
         }
 
     def read(
@@ -74,6 +75,10 @@ class StoredPool:
         """Only the primary has an outbox: what a standby evicts for lack of room is still in the pool."""
         return self.link.role == "primary"
 
+    @property
+    def audits(self) -> bool:
+        return self.is_primary and self.rules.audit_share > 0
+
     @cached_property
     def key(self) -> Key:
         """Stays the same through a reload."""
@@ -82,7 +87,8 @@ class StoredPool:
     @cached_property
     def shards(self) -> list[Shard]:
         shards = []
-        for index, rules in enumerate(shares.of_shards(self.rules, self.fraction)):
+        own_rules = self.rules if self.audits else replace(self.rules, audit_share=0)
+        for index, rules in enumerate(shares.of_shards(own_rules, self.fraction)):
             tag = codec.shard_tag(rules.pool_id, index, rules.shards)
             key = f"{self.name}:{{{tag}}}"
             shards.append(Shard(self.link, index, codec.slot_of(tag), (key, f"{key}:absent"), rules))
@@ -101,4 +107,6 @@ class StoredPool:
             "rules_version": self.rules.version,
             "segment_size": self.rules.segment_size,
             "fairness_window": self.rules.fairness.window_ms if self.rules.fairness else 0,
+            "stale_before": now - self.rules.max_age_ms,
+            "audits": self.audits,
         }

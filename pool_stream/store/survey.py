@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
+from pool_stream.domain.pacing.audit_budget import SampleFigures
 from pool_stream.domain.pool import ranking
 from pool_stream.domain.pool.state import MEMORIES, Cutoff
 from pool_stream.domain.records.events import Observation
@@ -16,6 +17,7 @@ from pool_stream.domain.recovery.restore_points import RestorePoint
 from pool_stream.store import codec
 from pool_stream.store.messages import SurveyReply
 
+_NO_SAMPLE = SampleFigures(0, 0, 0)
 CUTOFF_SHOWN_MS = 60_000  # after an eviction; each dispatch makes a little room, even in a flood
 
 _Number = TypeVar("_Number", int, float)
@@ -47,11 +49,15 @@ class Survey:
     segments: int = 0
     backlogs: dict[str, int] = field(default_factory=dict)
     cutoff: Cutoff | None = None  # the worst item held by a shard that is full, or just was
+    cutoff_score: float | None = None  # that an item recalled now has to beat
+    sample: SampleFigures = _NO_SAMPLE
+    sampled: set[str] = field(default_factory=set)  # its ids; only in a survey of all cursors
     oldest_must_review_at: int | None = None  # the first recall of those held or with reviewers
     over_capacity: bool = False
     outbox: int = 0
     swept_at: int = 0
     sweeping: bool = False
+    is_ranked_otherwise: bool = False  # `half_life` has changed since the last sweep began
     overdue: list[str] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
     observed: list[str] = field(default_factory=list)
@@ -108,10 +114,6 @@ class Survey:
         return self.sizes[ranking.CROWDED.name]
 
     @property
-    def cutoff_score(self) -> float | None:
-        return self.cutoff.score if self.cutoff else None
-
-    @property
     def regular(self) -> int:
         """All items that count towards the capacity."""
         return sum(self.sizes[name] for name in ranking.EVICTED_FIRST)
@@ -133,7 +135,7 @@ class Survey:
         return not self.empty_shards and self.cursors.get(partition, -1) >= offset
 
 
-def combine(replies: Sequence[SurveyReply], capacities: Sequence[int], now: int) -> Survey:
+def combine(replies: Sequence[SurveyReply], capacities: Sequence[int], half_life_ms: int, now: int) -> Survey:
     """Both lists have an entry for each shard."""
     total = Survey(observed=[reply.observed for reply in replies])
     present = []
@@ -151,8 +153,12 @@ def combine(replies: Sequence[SurveyReply], capacities: Sequence[int], now: int)
     if present:
         shared = [name for name in present[0].cursors if all(name in reply.cursors for reply in present)]
         total.cursors = {name: min(reply.cursors[name] for reply in present) for name in shared}
+        total.is_ranked_otherwise = any(reply.swept_half_life != half_life_ms for reply in present)
+        total.sample = SampleFigures(*map(sum, zip(*(reply.sample for reply in present), strict=True)))
         total.swept_at = min(reply.swept_at for reply in present)
         total.backfills = joined_backfills(reply.backfills for reply in present)
+    if total.cutoff:
+        total.cutoff_score = ranking.score_at(total.cutoff.priority, half_life_ms, now)
     return total
 
 
@@ -203,13 +209,14 @@ def _add_figures(total: Survey, reply: SurveyReply) -> None:
     total.outbox += reply.outbox
     total.sweeping |= reply.sweeping
     total.observing_again |= reply.observing_again
+    total.sampled.update(map(codec.id_of, reply.sampled))
     total.overdue += map(codec.id_of_member, reply.overdue)
     for packed in reply.observations:
         total.observations += codec.decode_observations(packed)
 
 
 def _worst(so_far: Cutoff | None, cutoff: Cutoff) -> Cutoff:
-    return min(so_far or cutoff, cutoff, key=lambda one: (ranking.EVICTED_FIRST.index(one.order), one.score))
+    return min(so_far or cutoff, cutoff, key=lambda one: (ranking.EVICTED_FIRST.index(one.order), one.priority))
 
 
 def _least(so_far: _Number | None, value: _Number) -> _Number:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from pool_stream.domain.pool import ranking
 from pool_stream.domain.recovery.cursors import Positioning
-from pool_stream.store import messages, scripts
+from pool_stream.store import changes, codec, messages, scripts
 from pool_stream.store.jobs import Job, ask
 from pool_stream.store.outbox import Outbox
 from pool_stream.store.shards import StoredPool
@@ -31,13 +31,15 @@ def sweep(pool: StoredPool, now: int, unfinished: set[int]) -> Job[set[int]]:
     """One step on each of the given shards. Gives those whose walk goes on."""
     request = messages.Sweep(
         **pool.alteration(now),
-        stale_before=now - pool.rules.max_age_ms,
+        half_life=pool.rules.half_life_ms,
         budget=pool.step(SWEEP_STEP),
         expiring={order.code: order.name for order in ranking.ORDERS if order.expires},
         follows_dispatches=pool.rules.follows_dispatches,
     )
     indexes = sorted(unfinished)
     replies = yield from ask([pool.shards[index].call(scripts.SWEEP, request) for index in indexes])
+    if due := [codec.id_of(field) for reply in replies for field in reply.due]:
+        yield from changes.refresh(pool, due, now)
     return {index for index, reply in zip(indexes, replies, strict=True) if not reply.done}
 
 

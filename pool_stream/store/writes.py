@@ -15,7 +15,7 @@ from pool_stream.store.shards import Shard, StoredPool
 
 _Entries = defaultdict[str, list[Any]]  # by order: score, member, score, member, ...
 _Entry = TypeVar("_Entry")
-_score_of = attrgetter("score")
+_priority_of = attrgetter("priority")
 _CROWDERS_NOTED = 20  # of one batch
 
 
@@ -37,7 +37,7 @@ def request(
     grows: bool,
     whole: bool,
 ) -> Write:
-    reads, known, changes, _ = decision
+    reads, known, changes, fields = decision
     orders = _OrderChanges()
     items = _items(decision, orders)
     marks = _marks(decision, orders)
@@ -51,9 +51,12 @@ def request(
         horizon_allowed=max(known.horizon, oldest_recall),
         whole=whole,
         grows=grows,
+        sample_size=known.sample_size,
         items=items,
         marks=marks,
         memories=_memories(decision),
+        let_go=[fields[item_id] for item_id in changes.let_go],
+        unlucky=changes.unlucky,
         crowded_by=dict(Counter(changes.crowded_by).most_common(_CROWDERS_NOTED)) if changes.crowded_by else {},
         orders=orders.for_script(),
         outbox=outbox.entries_of(changes, now, pool.rules.version) if pool.is_primary else [],
@@ -95,8 +98,8 @@ def _items(decision: Decision, orders: _OrderChanges) -> dict[str, Any]:
         old = known.items[item_id]
         _list_item(old, codec.place_of(old) + fields[item_id], orders.removed)
     stored: list[bytes] = []
-    # By score, so that each insertion finds most of its path through the ZSet in the processor's cache.
-    for item in sorted(filter(None, changes.items.values()), key=_score_of):
+    # By priority, so that each insertion finds most of its path through the ZSet in the processor's cache.
+    for item in sorted(filter(None, changes.items.values()), key=_priority_of):
         field = fields[item.item_id]
         place = codec.place_of(item)
         stored += (field, codec.encode_item(item, place))
@@ -151,7 +154,7 @@ def _encode_item(item: Item) -> bytes:
 
 
 def _list_item(item: Item | codec.Head, member: bytes, entries: _Entries) -> None:
-    entries[item.order] += (item.score, member)
+    entries[item.order] += (item.priority, member)
     if item.must_review:
         entries[codec.UNANSWERED] += (item.first_recalled_at, member)
 

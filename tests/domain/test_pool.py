@@ -41,7 +41,7 @@ def test_higher_scores_leave_first_and_ties_first_in_first_out():
 
 def test_the_lowest_is_evicted_and_among_equals_the_latest():
     pool = pool_with(recall("a", 1), recall("b", 1), capacity=2)
-    assert pool.cutoff_score == 1
+    assert pool.cutoff == ("regular", 1)
     assert reasons(pool.admit([recall("c", 1)], T0)) == [("c", "evicted")]
     assert reasons(pool.admit([recall("d", 2)], T0)) == [("b", "evicted")]
 

@@ -19,7 +19,7 @@ from pool_stream.domain.recovery import restore_points
 from pool_stream.domain.recovery.start import Search
 from pool_stream.domain.rules import Fairness, ReviewAgain
 from pool_stream.kafka import journal
-from pool_stream.store import codec, queries
+from pool_stream.store import auditing, codec, queries
 from pool_stream.store.jobs import ask, run
 from pool_stream.store.link import Link
 from tests.support.pools import (
@@ -43,6 +43,8 @@ SCORES = [0, 1, 1, 1, 2, 3, -1, 0.1 + 0.2, 0.3, 1e300, -1e300, 5e-324, 2**53 + 2
 
 class Twins:
     """A Redis pool, and an in-memory pool for each of its shards."""
+
+    has_audited = False
 
     def __init__(self, link, name, pool_rules):
         self.redis, self.now = RedisPool(link, name, pool_rules), T0
@@ -76,6 +78,7 @@ class Twins:
 
     def set_rules(self, pool_rules):
         self.rules = pool_rules
+        self.has_audited |= pool_rules.audit_share > 0
         self.redis.set_rules(pool_rules)
         for memory, shard in zip(self.memory, self.redis.stored.shards, strict=True):
             memory.rules = shard.rules
@@ -215,7 +218,24 @@ class Twins:
         self.set_rules(replace(self.rules, scorer=scorer, must_review=must_review))
         for page in self.redis.rescore(self.now):  # who gets a group's last seat depends on the order
             for memory in self.memory:
-                self.drops += memory.rescore(dict.fromkeys(page)).drops
+                self.drops += memory.rescore(dict.fromkeys(page), self.now).drops
+
+    def fade(self, chance):
+        self.set_rules(replace(self.rules, half_life_ms=chance.choice([0, 1000, 3_600_000])))
+
+    def draw(self, chance):
+        size = chance.choice([None, 1, 3])
+        drawn = run(auditing.draw(self.redis.stored, size, self.now, (JOURNAL, 0)))
+        expected = [one for memory in self.memory for one in memory.draw(size, self.now)]
+        assert [(one.item.item_id, one.probability) for one in drawn] == [(i.item_id, p) for i, p in expected]
+        lines = [dispatch(one.item, self.now) for one in drawn[: chance.randrange(4)]]
+        self.sent += lines
+        self.write(JOURNAL, lines)
+
+    def switch_audit(self, chance):
+        self.set_rules(replace(self.rules, audit_share=chance.choice([0, 0.1, 0.1])))
+        self.redis.trim(self.now)
+        self.each("admit", [])
 
     def best(self):
         return sorted((item for memory in self.memory for item in memory.top(10**6, self.now)), key=ranking.key)
@@ -248,9 +268,12 @@ class Twins:
             assert codec.decode_known(read).groups == dict(memory.groups)
         for name in MEMORIES:
             assert survey.memories[name] == sum(len(getattr(memory, name)) for memory in self.memory)
-        if held:
+        if held and not survey.sampled:
             assert run(queries.rank(self.redis.stored, known.items[held[len(held) // 2].item_id])) == len(held) // 2 + 1
-        assert survey.size == len(held)
+        assert survey.size == sum(memory.size for memory in self.memory) >= len(held) - len(survey.sampled)
+        samples = [memory.sample for memory in self.memory]
+        assert survey.sampled == {entry.item_id for one in samples for entry in (*one.candidates, *one.drawn)}
+        assert survey.sample.seen == sum(one.seen for one in samples)
         waiting = [item.first_recalled_at for item in held if item.must_review]
         in_review = [sent.must_review_since for one in self.memory for m in one.marks.values() for sent in m.open()]
         assert survey.oldest_must_review_at == min(filter(None, waiting + in_review), default=None)
@@ -261,7 +284,8 @@ class Twins:
         cancelled = (one for page in pages for batch in page.cancelled for one in batch.cancellations)
         assert Counter(cancelled) == Counter(self.cancellations)
         self.cancellations = []
-        self.check_restore_points(pages)
+        if not self.has_audited:  # then a sweep's restore point still allows for what has just expired
+            self.check_restore_points(pages)
         assert sorted(map(repr, survey.observations)) == sorted(map(repr, self.observations))
         self.drops, self.observations, self.observed = [], [], survey.observed
 
@@ -343,6 +367,15 @@ def test_redis_and_memory_behave_alike(link, name):
 
 def test_they_retry_look_again_and_cancel_alike(link, name):
     hold_alike(link, name, 50, following, AFTER_DISPATCH, [*STEPS, *["dispatch", "review", "time_out"] * 2])
+
+
+def test_their_scores_fade_alike(link, name):
+    hold_alike(link, name, 30, rules, [{"half_life_ms": 2000}], [*STEPS, "fade"])
+
+
+def test_they_draw_the_same_audit_sample(link, name):
+    steps = [*(step for step in STEPS if step not in ("restore", "rescore")), *["draw"] * 3, "switch_audit"]
+    hold_alike(link, name, 40, rules, [{"audit_share": 0.1}, {"audit_share": 0.1, "half_life_ms": 2000}], steps)
 
 
 @pytest.mark.parametrize("flavor", ["redis-7", "redis", "valkey"])

@@ -96,7 +96,7 @@ def _waiting(rules: PoolRules, evidence: Evidence) -> dict[str, Any] | None:
     of_pool = {
         "rank": held.rank,
         "size": held.size,
-        "cutoff_score": held.cutoff.score if held.cutoff else None,
+        "cutoff_score": held.cutoff_score,
         "cutoff_order": ORDER_NAMES[held.cutoff.order] if held.cutoff else None,
         "store": held.store,
     }

@@ -2,12 +2,13 @@
 
 from pool_stream.admin.explain.evidence import Cancelled, Dispatched, Evidence, Reported
 from pool_stream.domain.pool import lifecycle
+from pool_stream.domain.pool.auditing import AUDIT
 from pool_stream.domain.pool.state import FOREVER, SCORE_ROSE, TIMEOUT, EarlyOutcome, Item, Sent
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.times import format_time
 from pool_stream.domain.wording import shown
 
-_WHY_AGAIN = {TIMEOUT: "as a retry", SCORE_ROSE: "for a second look, as its score had risen"}
+_WHY_AGAIN = {TIMEOUT: "as a retry", SCORE_ROSE: "for a second look, as its score had risen", AUDIT: "for the audit"}
 
 
 def ending(evidence: Evidence, dispatch: Dispatched, now: int) -> tuple[str, str]:

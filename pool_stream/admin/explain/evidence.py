@@ -124,6 +124,7 @@ class Held:
     store: str
     size: int
     cutoff: Cutoff | None
+    cutoff_score: float | None
     is_whole: bool
     cursors: dict[str, int]
     backfills: Backfills = field(default_factory=dict)
@@ -134,6 +135,7 @@ class Held:
     kept_for: AsSent | None = None  # its latest dispatch
     awaits_retry: bool = False  # that is open, and gets a retry when it times out
     has_withdrawal: bool = False
+    is_sampled: bool = False  # for the audit
     floods: dict[str, int] = field(default_factory=dict)  # crowded items, by value of `fairness.by`
 
     @property

@@ -129,9 +129,17 @@ def _has_forgotten_withdrawal(held: Held | None, withdrawals: list[Recalled]) ->
 
 
 def _waiting(rules: PoolRules, evidence: Evidence, held: Held, item: Item, now: int) -> Fate:
+    if held.is_sampled and not item.must_review:
+        return Fate(
+            "waiting",
+            f"The pool would have evicted it or let it expire, with score {item.score:g}, but it is in the audit's "
+            "random sample. It goes to a reviewer when that is drawn, unless another item takes its place before.",
+        )
     if ranking.is_expired(rules, item, now):
         return Fate("expired", f"It is past max_age with score {item.score:g}, and is about to be dropped.")
     summary = f"It is number {held.rank:,} of {held.size:,} in the pool, with score {item.score:g}."
+    if item.half_life_ms:
+        summary += f" For its rank that has faded to {ranking.score_at(item.priority, item.half_life_ms, now):g}."
     if item.must_review:
         summary += " It is must-review, so it is never evicted and does not expire."
     else:

@@ -42,6 +42,7 @@ def _look(stores: Stores, rules: PoolRules, evidence: Evidence) -> None:
         store=copy.link.role,
         size=survey.size,
         cutoff=survey.cutoff,
+        cutoff_score=survey.cutoff_score,
         is_whole=not survey.behind,
         cursors=survey.cursors,
         backfills=survey.backfills,
@@ -52,6 +53,7 @@ def _look(stores: Stores, rules: PoolRules, evidence: Evidence) -> None:
         kept_for=latest.as_sent if latest else None,
         awaits_retry=latest is not None and latest.progress is Progress.OPEN and reopening.may_retry(rules, mark),
         has_withdrawal=mark.withdrawal is not None,
+        is_sampled=item_id in survey.sampled,
         floods=bounds.floods(copy, survey, now),
     )
     if survey.backfills:

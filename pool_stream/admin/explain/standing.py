@@ -70,7 +70,7 @@ def _cutoff(held: Held) -> str:
     if held.cutoff is None or (held.item and held.item.must_review):
         return ""
     among = "" if held.cutoff.order == ranking.REGULAR.name else f" among its {held.cutoff.order} items"
-    return f"The pool is full or has lately evicted, with a cut-off of {held.cutoff.score:g}{among}."
+    return f"The pool is full or has lately evicted, with a cut-off of {held.cutoff_score:g}{among}."
 
 
 def _return(rules: PoolRules, evidence: Evidence, item: Item) -> str:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from pool_stream.domain.pacing import routing
+from pool_stream.domain.pacing.audit_budget import AuditBudget, SampleFigures
 from pool_stream.domain.pacing.pacer import Allowance, Pacer
 from pool_stream.domain.records.events import Observation
 from pool_stream.domain.rules import PoolRules
@@ -30,6 +31,8 @@ class Plan(Struct, frozen=True):
     budget: int  # for both kinds together, though must-review items may overdraw it
     working: Sequence[str] = ()  # the queues that are neither paused nor stalled
     probes: Sequence[str] = ()  # stalled ones that are due an item, besides those, while others work
+    audits: bool = False  # what is drawn for the audit is to be read...
+    next_sample_size: int | None = None  # ...and with this, to be drawn first
 
 
 class QueuePace(Struct, frozen=True):
@@ -54,6 +57,7 @@ class _State(Struct):
     credits: dict[str, float] = field(default_factory=dict)
     weights: dict[str, float] = field(default_factory=dict)  # of the unpaused queues, which the credits are for
     pacers: dict[str, Pacer] = field(default_factory=dict)
+    audit: AuditBudget = field(default_factory=AuditBudget)
 
 
 class Planner:
@@ -80,7 +84,8 @@ class Planner:
             if pacer := self._state.pacers.get(queue_id):
                 pacer.observe(batch, now, self._rules.pacing)
 
-    def plan(self, now: int, backlogs: Mapping[str, int]) -> Plan:
+    def plan(self, now: int, backlogs: Mapping[str, int], sample: SampleFigures | None = None) -> Plan:
+        """`sample` is the audit's, if the store has one."""
         rules = self._rules
         pacing = self._rules.pacing
         state = self._state
@@ -102,7 +107,11 @@ class Planner:
             budget = state.fixed.accrue(pacing.rate or 0, elapsed_ms, pacing)
         must_review = state.must_review.accrue(pacing.must_review_rate, elapsed_ms, pacing)
         regular = self._fit(budget, state.credits, rooms)
-        return Plan(must_review, regular, now, rooms, dict(backlogs), budget, working, probes)
+        if sample and not (sample.seen or sample.drawn):
+            state.audit.fade(elapsed_ms, rules.shards)
+        next_size = state.audit.next_size(sample, rules.shards) if sample and regular else None
+        audits = bool(regular and sample and (sample.drawn or next_size))
+        return Plan(must_review, regular, now, rooms, dict(backlogs), budget, working, probes, audits, next_size)
 
     def route(self, plan: Plan, must_review: int, regular: int) -> list[str]:
         """Queue ids for the items found, must-review first. There may be fewer ids than items."""
@@ -111,8 +120,9 @@ class Planner:
         urgent, rest, _ = self._split(plan, min(must_review, plan.must_review), min(regular, plan.regular))
         return routing.deal(urgent, self._state.turn) + routing.deal(rest, self._state.turn)
 
-    def committed(self, plan: Plan, queue_ids: Sequence[str], must_review: int) -> None:
+    def committed(self, plan: Plan, queue_ids: Sequence[str], must_review: int, audits: int = 0) -> None:
         state = self._state
+        state.audit.charge(self._rules.audit_share * len(queue_ids), audits, self._rules.shards)
         counts: Mapping[str, int] = {}
         if queue_ids:
             counts = Counter(queue_ids)

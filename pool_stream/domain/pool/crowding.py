@@ -53,7 +53,7 @@ class Crowding:
     def assign_groups(self) -> list[str]:
         """Gives the groups that the next step needs."""
         cutoff = self._known.cutoff
-        to_beat = eviction.scores_to_beat(cutoff)[ranking.REGULAR.name] if cutoff else -inf
+        to_beat = eviction.priorities_to_beat(cutoff)[ranking.REGULAR.name] if cutoff else -inf
         for item in filter(None, self._changes.items.values()):
             self._assign_group(item, to_beat)
         of_items = [item.group for item in (*self._rescored, *self._contenders)]
@@ -96,7 +96,7 @@ class Crowding:
     def _assign_group(self, item: Item, to_beat: float) -> None:
         held = self._known.items.get(item.item_id)
         # Most newcomers miss the cut in any case. Their groups would only push out those that matter.
-        misses_cut = held is None and item.score <= to_beat
+        misses_cut = held is None and item.priority <= to_beat
         item.group = "" if misses_cut else group_of(self._rules, item)
         stays_in_group = held is not None and held.group == item.group
         if held and stays_in_group and held.score == item.score:

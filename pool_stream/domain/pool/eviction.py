@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from math import inf
 
-from pool_stream.domain.pool import ranking
+from pool_stream.domain.pool import auditing, ranking
 from pool_stream.domain.pool.state import Changes, Cutoff, Drop, Item, Known
 from pool_stream.domain.records.events import Recall
 from pool_stream.domain.rules import PoolRules
@@ -42,21 +42,23 @@ def turn_away(rules: PoolRules, changes: Changes, items: list[Item], reason: str
             changes.evicted[item.item_id] = item
 
 
-def turn_away_hopeless(rules: PoolRules, known: Known, changes: Changes) -> None:
+def turn_away_hopeless(rules: PoolRules, known: Known, changes: Changes, now: int) -> None:
     """Those newcomers that a full pool would evict at once. That spares the store adding them and taking them out."""
     if known.cutoff is None:
         return
     items = changes.items
     held = known.items
-    to_beat = scores_to_beat(known.cutoff)
+    to_beat = priorities_to_beat(known.cutoff)
     hopeless = [
-        item for item in items.values() if item and item.score <= to_beat[item.order] and item.item_id not in held
+        item for item in items.values() if item and item.priority <= to_beat[item.order] and item.item_id not in held
     ]
     # Each held item that leaves the ranks, or sinks to the cut-off, may let one of them in after all.
     openings = sum(_makes_room(items[item_id], to_beat) for item_id in held.keys() & items.keys()) if hopeless else 0
     if openings:
         hopeless.sort(key=ranking.key)
         del hopeless[:openings]
+    if rules.audit_share:
+        hopeless = auditing.spare_the_luckiest(known, changes, hopeless, now)
     turn_away(rules, changes, hopeless, "evicted")
 
 
@@ -72,13 +74,13 @@ def by_memory(known: Known, changes: Changes) -> dict[str, dict[str, Item | None
     return memories
 
 
-def scores_to_beat(cutoff: Cutoff) -> dict[str, float]:
+def priorities_to_beat(cutoff: Cutoff) -> dict[str, float]:
     """By order: a newcomer with no more than this would be evicted at once."""
     evicted_before = ranking.EVICTED_FIRST[: ranking.EVICTED_FIRST.index(cutoff.order)]
-    scores = dict.fromkeys(ranking.BY_NAME, -inf) | dict.fromkeys(evicted_before, inf)
-    scores[cutoff.order] = cutoff.score
-    return scores
+    priorities = dict.fromkeys(ranking.BY_NAME, -inf) | dict.fromkeys(evicted_before, inf)
+    priorities[cutoff.order] = cutoff.priority
+    return priorities
 
 
 def _makes_room(item: Item | None, to_beat: Mapping[str, float]) -> bool:
-    return item is None or not ranking.BY_NAME[item.order].is_bounded or item.score <= to_beat[item.order]
+    return item is None or not ranking.BY_NAME[item.order].is_bounded or item.priority <= to_beat[item.order]

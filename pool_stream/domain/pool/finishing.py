@@ -16,7 +16,7 @@ class Needs(NamedTuple):
     item_ids: Sequence[str] = ()
 
 
-def finish(rules: PoolRules, known: Known, changes: Changes) -> Iterator[Needs]:
+def finish(rules: PoolRules, known: Known, changes: Changes, now: int) -> Iterator[Needs]:
     """Completes `changes`. It pauses wherever the caller may have to read more into `known`."""
     if rules.fairness and (changes.items or changes.seats_sent):
         crowding = Crowding(rules, rules.fairness, known, changes)
@@ -25,6 +25,6 @@ def finish(rules: PoolRules, known: Known, changes: Changes) -> Iterator[Needs]:
         losers = crowding.assign_seats()
         yield Needs(item_ids=losers)
         crowding.crowd_losers()
-    eviction.turn_away_hopeless(rules, known, changes)
+    eviction.turn_away_hopeless(rules, known, changes, now)
     if changes.returning:
         changes.counts["returned"] += sum(changes.items.get(item_id) is not None for item_id in changes.returning)

@@ -1,6 +1,6 @@
 """What happens after admission: an item is dispatched, expires or is scored again; a dispatch ends or times out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from msgspec.structs import replace
@@ -104,9 +104,23 @@ def expire(rules: PoolRules, known: Known, item_ids: Iterable[str], now: int) ->
     changes = Changes()
     for item_id in item_ids:
         held = changes.item(known, item_id)
-        if held and (reason := reason_to_drop(rules, held, now)):
+        reason = held and reason_to_drop(rules, held, now)
+        if held and reason and rules.audit_share and not held.follows:
+            changes.items[item_id] = held
+            changes.let_go.append(item_id)
+        elif held and reason:
             changes.items[item_id] = None
             changes.drop(held.drop(reason))
+    return changes
+
+
+def refresh(rules: PoolRules, known: Known, item_ids: Sequence[str], now: int) -> Changes:
+    """For a sweep: those that have not expired are ranked with the present `half_life`."""
+    changes = expire(rules, known, item_ids, now)
+    for item_id in item_ids:
+        if item_id in known.items and item_id not in changes.items:
+            changes.items[item_id] = item = replace(known.items[item_id])
+            ranking.rank(rules, [item])
     return changes
 
 

@@ -3,18 +3,21 @@
 1. The planner makes a `Plan`, which has each queue's room.
 2. For each order in turn, `wanted` says how many of its best items to read, and `fits` which to pass over.
 3. If a stalled queue is due a probe, the last `TAIL` items of each bounded order are read too.
-4. `select` gives each of those a queue.
+4. With `audit`, the sample is drawn if the planner says so, and what is drawn is read.
+5. `select` gives each of those a queue.
 
 Must-review items have a rate of their own, whatever the backlog. The other orders share the
-queues' room, and a later order gets only what the earlier ones leave.
+queues' room, and a later order gets only what the earlier ones leave. Drawn items have the first claim.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from pool_stream.domain.pacing.planner import Plan, Planner
 from pool_stream.domain.pool import ranking
+from pool_stream.domain.pool.auditing import Drawn
 from pool_stream.domain.pool.ranking import MUST_REVIEW, Order
 from pool_stream.domain.pool.state import TIMEOUT, Item
 
@@ -28,6 +31,7 @@ _Routed = list[tuple[Item, str]]  # each item with its queue
 class Selection:
     items: list[Item] = field(default_factory=list)  # the must-review ones first
     queue_ids: list[str] = field(default_factory=list)  # one for each item
+    audits: dict[str, float] = field(default_factory=dict)  # the probability of each that was drawn, by id
 
     @property
     def must_review(self) -> int:
@@ -66,26 +70,38 @@ def fits(order: Order, plan: Plan, *, reads_back: bool = False) -> Callable[[Ite
     return has_room
 
 
-def select(planner: Planner, plan: Plan, heads: Heads, tail: Sequence[Item] = ()) -> Selection:
+def select(
+    planner: Planner, plan: Plan, heads: Heads, tail: Sequence[Item] = (), drawn: Sequence[Drawn] = ()
+) -> Selection:
+    # One that has become must-review leaves with those.
+    first = [one.item for one in drawn if not one.item.must_review]
+    items, queue_ids = _route(planner, plan, heads.get(MUST_REVIEW, ()), chain(first, *heads.values()), tail)
+    if not drawn:
+        return Selection(items, queue_ids)
+    sent = {item.item_id for item in items if not item.follows}
+    return Selection(items, queue_ids, {item.item_id: chance for item, chance in drawn if item.item_id in sent})
+
+
+def _route(
+    planner: Planner, plan: Plan, urgent: Sequence[Item], others: Iterable[Item], tail: Sequence[Item]
+) -> tuple[list[Item], list[str]]:
     candidates: dict[str, Item] = {}
-    for items in heads.values():
-        for item in items:
-            # An item that changed its order between two reads is in both.
-            candidates.setdefault(item.item_id, item)
-    urgent = heads.get(MUST_REVIEW, ())
+    for item in chain(urgent, others):
+        # An item that changed its order between two reads is in both.
+        candidates.setdefault(item.item_id, item)
     probes = _probes(plan, tail, urgent)
     for item, _ in probes:
         candidates.pop(item.item_id, None)
     queue_ids = planner.route(plan, len(urgent), len(candidates) - len(urgent))
     items = list(candidates.values())[: len(queue_ids)]
     if not (probes or any(item.follows for item in items)):
-        return Selection(items, queue_ids)
+        return items, queue_ids
 
     routed = _steered(plan, items[: len(urgent)], queue_ids[: len(urgent)], Counter(), needs_room=False)
     used = Counter(queue_id for _, queue_id in routed)
     routed += _steered(plan, items[len(urgent) :], queue_ids[len(urgent) :], used, needs_room=True)
     routed += probes
-    return Selection([item for item, _ in routed], [queue_id for _, queue_id in routed])
+    return [item for item, _ in routed], [queue_id for _, queue_id in routed]
 
 
 def _probes(plan: Plan, tail: Sequence[Item], urgent: Sequence[Item]) -> _Routed:

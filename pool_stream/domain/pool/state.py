@@ -92,8 +92,10 @@ class Item(Struct, gc=False):
     payload_at: Stamp | None = None
     group: str = ""  # in which it was judged for fairness; see `crowding`
     crowded: bool = False
-    order: str = ""  # see `ranking`, which alone sets it
+    order: str = ""  # see `ranking`, which alone sets it...
     follows: Follows | None = None
+    priority: float = 0  # ...and this...
+    half_life_ms: int = 0  # ...with this half-life, if any
 
     @property
     def stamp(self) -> Stamp:
@@ -237,7 +239,7 @@ class Cutoff(NamedTuple):
     """The item that a full pool would evict next."""
 
     order: str
-    score: float
+    priority: float
 
 
 class Settlement(Struct, gc=False):
@@ -302,6 +304,7 @@ class Known:
     unmatched: dict[str, Mark] = field(default_factory=dict)  # of ids that no recall has named
     groups: dict[str, Group] = field(default_factory=dict)
     kept: dict[str, Kept] = field(default_factory=dict)
+    sample_size: int = 1  # see `auditing`
 
     def add(self, other: "Known") -> None:
         self.items |= other.items
@@ -329,6 +332,9 @@ class Changes:
     observations: list[Observation] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     crowded_by: list[str] = field(default_factory=list)  # the value of `fairness.by` of each item that was crowded
+    # With `audit`: those of `items` that the store is to offer to its sample, and how many more count as offered.
+    let_go: list[str] = field(default_factory=list)
+    unlucky: int = 0
     # For `finishing`
     returning: set[str] = field(default_factory=set)  # the ids in `items` that were remembered...
     only_updated: set[str] = field(default_factory=set)  # ...and those with no new recall, and so no new drop

@@ -100,7 +100,9 @@ def _model(name: str, record: type[msgspec.Struct], **types: Any) -> type[Record
 
 Drop: Any = _model("Drop", outputs.DropLine, reason=DropReason)
 DropsRecord = _model("DropsRecord", outputs.Drops, drops=list[Drop])
-DispatchRecord = _model("DispatchRecord", outputs.Dispatch, reason=DispatchReason, previous_dispatch_id=Id)
+DispatchRecord = _model(
+    "DispatchRecord", outputs.Dispatch, reason=DispatchReason, previous_dispatch_id=Id, audit_probability=outputs.Chance
+)
 CancellationRecord = _model("CancellationRecord", outputs.Cancellation, reason=CancelReason)
 DeadLetterHeaders = _model(
     "DeadLetterHeaders", outputs.DeadLetter, error_code=ErrorCode, truncated=Literal["true"] | None

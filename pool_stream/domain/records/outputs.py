@@ -22,11 +22,12 @@ Time = Annotated[
 ]
 Labels = Annotated[dict[str, Any], Field(max_length=MAX_LABELS)]
 Score = Annotated[float, Field(allow_inf_nan=False)]
+Chance = Annotated[float, Field(gt=0, le=1)]
 Digits = Annotated[str, Field(pattern=r"^\d+$")]
 Headers = list[tuple[str, str | bytes | None]]
 
 DropReason = Literal["evicted", "expired", "withdrawn", "duplicate"]
-DispatchReason = Literal["timeout", "score_rose"]
+DispatchReason = Literal["timeout", "score_rose", "audit"]
 CancelReason = Literal["withdrawn", "timed_out"]
 ErrorCode = Literal[
     "bad_json",
@@ -63,10 +64,9 @@ class Dispatch(Struct, kw_only=True, gc=False):
     dispatched_at: Annotated[Time, _doc("When it left the pool.")]
     expires_at: Annotated[Time, _doc("When it leaves the backlog if no outcome has come.")]
     rules_version: Annotated[str, _doc("The version of the pool's rules at the dispatch.")]
-    reason: Annotated[str | UnsetType, _doc("Present when the item is sent again: why.")] = UNSET
-    previous_dispatch_id: Annotated[Id | UnsetType, _doc("Present with `reason`: the dispatch that it follows.")] = (
-        UNSET
-    )
+    reason: Annotated[str | UnsetType, _doc("Present when the item is sent again, or for the audit: why.")] = UNSET
+    previous_dispatch_id: Annotated[Id | UnsetType, _doc("If it is sent again: the dispatch that it follows.")] = UNSET
+    audit_probability: Annotated[Chance | UnsetType, _doc("For an audit: its chance of being in the sample.")] = UNSET
 
 
 class Cancellation(Struct, gc=False):

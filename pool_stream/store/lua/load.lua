@@ -9,6 +9,8 @@
 -- @include order
 -- @include table
 -- @include memory
+-- @include heads
+-- @include audit
 -- @include bounds
 -- @include snapshots
 

@@ -32,6 +32,7 @@ return reply('ok', {
   arrival = state.arrival,
   horizon = state.horizon,
   must_review = order_named(request.must_review).size,
+  sample_size = state.audit and state.audit.size,
   cutoff_order = cutoff_order,
   cutoff_score = cutoff_score,
 }, { items = items, marks = marks, evicted = evicted, unmatched = unmatched, groups = groups, kept = kept })

@@ -54,6 +54,13 @@ for _, name in ipairs(request.bounded) do
 end
 local lowest_order, lowest_score = lowest_of(request.bounded)
 local _, oldest_unanswered = lowest_of({ 'unanswered' })
+local sampled = {}
+local sample = not request.partitions and state.audit
+for _, entries in ipairs(sample and { sample.candidates, sample.drawn } or {}) do
+  for _, entry in ipairs(entries) do
+    sampled[#sampled + 1] = entry[2]
+  end
+end
 local last_cutoff = state.cutoff or {}
 return reply('ok', {
   cursors = cursors,
@@ -79,11 +86,14 @@ return reply('ok', {
   oldest_unanswered = oldest_unanswered,
   outbox = redis.call('LLEN', prefix .. 'outbox'),
   swept_at = state.swept_at,
+  swept_half_life = state.swept_half_life,
+  sample = state.audit and { state.audit.size, state.audit.seen, #state.audit.drawn },
   sweeping = state.sweep ~= nil,
   observed = observed,
   observing_again = observing_again,
 }, {
   overdue = overdue,
+  sampled = sampled,
   observations = observations,
   restore_point = not request.partitions and redis.call('GET', prefix .. 'restore_point') or nil,
 })

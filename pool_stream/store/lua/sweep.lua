@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- One bounded step of a walk over all that a shard has. It drops expired items, purges what else is old, and at its end
 -- picks the restore point. The walk stands in for an expiry index, which would cost every recall time and memory.
+-- Left to the caller, as `due`, are items that were ranked with another half-life, and with an audit the expired ones.
 -- Result: ok (`done` says whether the walk ended) | empty
 -- @include shard
 -- @include order
@@ -17,9 +18,10 @@ if not state.sweep then
   take_snapshot()
   state.sweep = {
     table = 'items', bucket = 0, cursor = '0', oldest_arrival = LAST_ARRIVAL, oldest_recall = request.now,
+    half_life = request.half_life,
   }
 end
-local sweep, expired = state.sweep, {}
+local sweep, expired, due = state.sweep, {}, {}
 
 -- A restore must read back to whatever stays.
 local function keep(arrival, first_recalled_at)
@@ -30,19 +32,24 @@ end
 local function visit_items(flat)
   local fields, by_order = {}, {}
   for i = 1, #flat, 2 do
-    local code, score, arrival, aged_from, first_recalled_at = item_head(flat[i + 1])
+    local code, priority, arrival, aged_from, first_recalled_at = item_head(flat[i + 1])
+    local score, half_life = item_score(flat[i + 1])
     local name = request.expiring[code]
-    if name and aged_from < request.stale_before then
+    local has_expired = name and aged_from < request.stale_before
+    if has_expired and not request.audits then
       local member = member_of(flat[i], flat[i + 1])
       local entries = by_order[name] or {}
       by_order[name] = entries
       fields[#fields + 1] = flat[i]
-      entries[#entries + 1] = score
+      entries[#entries + 1] = priority
       entries[#entries + 1] = member
       expired[#expired + 1] = member
       expired[#expired + 1] = score
     else
       keep(arrival, first_recalled_at)
+      if has_expired or (score > 0 and half_life ~= request.half_life) then
+        due[#due + 1] = flat[i]
+      end
     end
   end
   table_delete(state.items, fields)
@@ -140,7 +147,7 @@ local function finish()
   end
   publish_restore_point(snapshots, picks)
   save_snapshots({ unpack(snapshots, math.min(picks.recalls, picks.outcomes, picks.journal)) })
-  state.sweep, state.swept_at = nil, request.now
+  state.sweep, state.swept_at, state.swept_half_life = nil, request.now, sweep.half_life
 end
 
 local VISITS = { items = visit_items, marks = visit_marks }
@@ -176,4 +183,4 @@ if done then
   finish()
 end
 save()
-return reply('ok', { done = done })
+return reply('ok', { done = done }, { due = due })

@@ -5,6 +5,8 @@
 -- @include order
 -- @include table
 -- @include memory
+-- @include heads
+-- @include audit
 -- @include bounds
 -- @include crowders
 
@@ -51,6 +53,9 @@ local function is_as_read()
     if cursor_of(partition) ~= move[1] then
       return false
     end
+  end
+  if request.unlucky > 0 and state.audit and state.audit.size > request.sample_size then -- too few were spared
+    return false
   end
   if state.stamp == request.read_stamp then
     return true
@@ -113,6 +118,14 @@ if next(request.crowded_by) then
 end
 for _, entry in ipairs(request.outbox) do
   to_outbox(entry)
+end
+if #request.let_go > 0 then
+  local heads = heads_of(request.let_go)
+  for _, head in ipairs(heads) do
+    leave_order(head)
+  end
+  audit_sample().seen = audit_sample().seen + request.unlucky
+  let_go(heads)
 end
 
 local added = { items = #request.items.set / 2, marks = #request.marks.set / 2 }

@@ -1,6 +1,6 @@
 """Fills in the records of the output topics, which `domain.records.outputs` defines."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, groupby
 from operator import attrgetter
@@ -9,6 +9,7 @@ import msgspec
 
 from pool_stream.domain.limits import MAX_RECORD_BYTES
 from pool_stream.domain.partition import Partition
+from pool_stream.domain.pool.auditing import AUDIT
 from pool_stream.domain.pool.state import Drop, Item
 from pool_stream.domain.records.outputs import (
     MAX_DROPS_IN_RECORD,
@@ -36,9 +37,13 @@ _time = lru_cache(maxsize=4096)(format_time)  # in a burst, many recalls share a
 
 
 def dispatches(
-    rules: PoolRules, routed: Iterable[tuple[Item, str, str]], now: int, deployment: str = ""
+    rules: PoolRules,
+    routed: Iterable[tuple[Item, str, str]],
+    now: int,
+    deployment: str = "",
+    audits: Mapping[str, float] | None = None,
 ) -> Iterator[Outgoing]:
-    """`routed` gives each item with its queue id and its dispatch id."""
+    """`routed` gives each item with its queue id and its dispatch id. `audits` has probabilities, by item id."""
     headers = signature.sign(deployment) if deployment else None
     dispatched_at = format_time(now)
     expires_at = format_time(now + rules.pacing.review_timeout_ms)
@@ -61,6 +66,9 @@ def dispatches(
         if item.follows:
             record.reason = item.follows.reason
             record.previous_dispatch_id = item.follows.dispatch_id
+        elif audits and item.item_id in audits:
+            record.reason = AUDIT
+            record.audit_probability = audits[item.item_id]
         yield Outgoing(rules.queues[queue_id].topic, item.item_id.encode(), encode(record), headers=headers)
 
 

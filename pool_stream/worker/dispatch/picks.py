@@ -11,7 +11,7 @@ from pool_stream.domain.pool.selection import Selection
 from pool_stream.domain.pool.state import HALT, Drop, Item, Mark, Settlement, refusal_id
 from pool_stream.kafka import journal
 from pool_stream.kafka.transactions import Outgoing
-from pool_stream.store import changes, queries, upkeep
+from pool_stream.store import auditing, changes, queries, upkeep
 from pool_stream.store.jobs import Job
 from pool_stream.store.link import StoreTrouble
 from pool_stream.store.outbox import Dropped, Outbox, Refused
@@ -41,7 +41,8 @@ class Pick:
 
     def tell_planner(self) -> None:
         if self.plan:
-            self.owned.planner.committed(self.plan, self.selected.queue_ids, self.selected.must_review)
+            selected = self.selected
+            self.owned.planner.committed(self.plan, selected.queue_ids, selected.must_review, len(selected.audits))
 
 
 def pick(setup: Setup, reporter: Reporter, owned: Owned, now: int, *, takes_items: bool) -> Job[Pick]:
@@ -61,7 +62,7 @@ def pick(setup: Setup, reporter: Reporter, owned: Owned, now: int, *, takes_item
 def _take_items(picked: Pick, source: StoredPool, reporter: Reporter) -> Job[None]:
     owned = picked.owned
     survey = owned.surveys[source.link.role]
-    plan = owned.planner.plan(picked.now, survey.backlogs)
+    plan = owned.planner.plan(picked.now, survey.backlogs, survey.sample if source.audits else None)
     journal_end = owned.journal.name, owned.journal_end
     heads: dict[Order, list[Item]] = {}
     for order in ranking.ORDERS:
@@ -77,8 +78,9 @@ def _take_items(picked: Pick, source: StoredPool, reporter: Reporter) -> Job[Non
         if selection.holds_back(order, is_all=peeked.is_all or len(peeked.items) >= survey.sizes[order.name]):
             break
     tail = (yield from queries.tail(source, picked.now, journal_end)) if plan.probes and survey.regular > 1 else []
+    drawn = (yield from auditing.draw(source, plan.next_sample_size, picked.now, journal_end)) if plan.audits else []
     picked.plan = plan
-    picked.selected = selection.select(owned.planner, plan, heads, tail)
+    picked.selected = selection.select(owned.planner, plan, heads, tail, drawn)
 
 
 def _take_outbox(picked: Pick, primary: StoredPool) -> Job[None]:
@@ -112,7 +114,7 @@ def _write_records(picked: Pick, setup: Setup) -> None:
     if owned.journaled_version != owned.rules.version:
         records.add_rules()
     if picked.selected.items:
-        records.add_dispatches(picked.selected.items, picked.selected.queue_ids)
+        records.add_dispatches(picked.selected.items, picked.selected.queue_ids, picked.selected.audits)
     if picked.outbox.digests:
         records.add_drops(picked.outbox.dropped)
         records.add_cancellations(picked.outbox.cancelled)

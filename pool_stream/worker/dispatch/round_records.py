@@ -31,12 +31,12 @@ class RoundRecords:
         rules = self._rules
         self.entries.append(journal.Rules(rules.pool_id, rules.version, rules.text, **self._head))
 
-    def add_dispatches(self, items: Sequence[Item], queue_ids: Sequence[str]) -> None:
+    def add_dispatches(self, items: Sequence[Item], queue_ids: Sequence[str], audits: Mapping[str, float]) -> None:
         """Must-review items come first."""
         round_id = secrets.token_hex(8)
         dispatch_ids = (f"{round_id}-{index}" for index in range(len(items)))
         routed = list(zip(items, queue_ids, dispatch_ids, strict=True))
-        self._outputs += output.dispatches(self._rules, routed, self._now, self._config.name)
+        self._outputs += output.dispatches(self._rules, routed, self._now, self._config.name, audits)
         for first in range(0, len(routed), journal.MAX_LINES):
             entry = self._round_entry()
             lines = routed[first : first + journal.MAX_LINES]

@@ -49,6 +49,8 @@ def _count(reporter: Reporter, pick: Pick) -> None:
     pool_id = pick.owned.pool_id
     if pick.selected.items:
         reporter.meter.dispatched(pool_id, pick.selected.items, pick.selected.queue_ids, pick.now)
+    if pick.selected.audits:
+        reporter.meter.audited(pool_id, len(pick.selected.audits))
     if pick.outbox.dropped:
         reporter.meter.dropped(pool_id, [drop for batch in pick.outbox.dropped for drop in batch.drops])
     for batch in pick.outbox.cancelled:

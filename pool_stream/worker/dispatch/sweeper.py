@@ -82,7 +82,8 @@ def _needs_sweep(copy: StoredPool, survey: Survey, now: int) -> bool:
     if (survey.behind or survey.backfills) and not copy.link.is_full():
         return False
     # A time in the future was set by a clock that is ahead, and must not put sweeps off.
-    return survey.sweeping or abs(now - survey.swept_at) >= spacing_ms(copy.rules.max_age_ms, survey)
+    is_due = abs(now - survey.swept_at) >= spacing_ms(copy.rules.max_age_ms, survey)
+    return is_due or survey.sweeping or survey.is_ranked_otherwise
 
 
 def _first_copies(setup: Setup, keys: Iterable[Key]) -> list[StoredPool]:

@@ -96,6 +96,7 @@ FURTHER_DISPATCHES = _declare(
     "pool reason",
     "Those of the dispatches that follow an earlier one of their item: after a `timeout`, or as its `score_rose`.",
 )
+AUDITS = _declare(WORK, "audit_dispatches_total", "pool", "Those of the dispatches that were drawn for the `audit`.")
 CANCELLATIONS = _declare(
     WORK,
     "cancellations_total",
@@ -117,6 +118,12 @@ OUTCOMES = _declare(
     "pool result",
     "Outcomes that ended a dispatch (`reviewed`, `closed`), were `repeated`, or were `unmatched`. `early` counts the "
     "unmatched or repeated ones that met their dispatch later, and were then also counted as reviewed or closed.",
+)
+VIOLATIONS = _declare(
+    WORK,
+    "violations_total",
+    "pool",
+    "Those of the `reviewed` outcomes that had one of the `violating_verdicts`. Their share of those is the precision.",
 )
 TIMEOUTS = _declare(WORK, "review_timeouts_total", "pool", "Dispatches that had no outcome within `review_timeout`.")
 MUST_REVIEW_TIMEOUTS = _declare(

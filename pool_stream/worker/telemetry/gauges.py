@@ -98,8 +98,8 @@ def _contents(copy: StoredPool, survey: Survey, now: int) -> Iterator[Sample]:
     pool = copy.rules.pool_id
     for order in ranking.ORDERS:
         yield catalog.ITEMS, (pool, ORDER_NAMES[order.name]), survey.sizes[order.name]
-    if survey.cutoff:
-        yield catalog.CUTOFF, (pool,), survey.cutoff.score
+    if survey.cutoff and survey.cutoff_score is not None:
+        yield catalog.CUTOFF, (pool,), survey.cutoff_score
         yield catalog.CUTOFF_KIND, (pool, ORDER_NAMES[survey.cutoff.order]), 1
     for memory, capacity in bounds.memory_capacities(copy).items():
         yield catalog.MEMORY_ENTRIES, (pool, memory), survey.memories[memory]

@@ -25,6 +25,7 @@ Series = tuple[Metric, tuple[str, ...]]
 # Dispatches and drops are left out: they are counted when they are committed, which a restore does not repeat.
 _APPLIED: dict[str, tuple[Metric, tuple[str, ...]]] = {
     "recalled": (catalog.RECALLS, ()),
+    "violating": (catalog.VIOLATIONS, ()),
     "timed_out": (catalog.TIMEOUTS, ()),
     "must_review_timed_out": (catalog.MUST_REVIEW_TIMEOUTS, ()),
     "crowded": (catalog.CROWDED, ()),
@@ -67,6 +68,10 @@ class Meter:
             waits[band].append(max(0, now - item.first_recalled_at) / 1000)
         for band, seconds in waits.items():
             self._observe(catalog.WAIT, seconds, pool_id, band)
+
+    def audited(self, pool_id: str, count: int) -> None:
+        """After the commit."""
+        self._count(catalog.AUDITS, {pool_id: count})
 
     def dropped(self, pool_id: str, drops: Sequence[Drop]) -> None:
         """After the commit."""
@@ -135,6 +140,7 @@ def _expected(pools: Mapping[str, PoolRules]) -> list[Series]:
         series += [(catalog.FURTHER_DISPATCHES, (pool_id, reason)) for reason in FURTHER_DISPATCHES]
         for queue_id in rules.queues:
             series += [(catalog.CANCELLATIONS, (pool_id, queue_id, reason)) for reason in CANCEL_REASONS]
+        series.append((catalog.AUDITS, (pool_id,)))
         series += [(catalog.DROPS, (pool_id, reason)) for reason in DROP_REASONS]
         series += [(catalog.SUPPRESSED, (pool_id, reason)) for reason in DROP_REASONS if reason != "evicted"]
     return series

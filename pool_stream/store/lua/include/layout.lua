@@ -1,6 +1,8 @@
 -- The bytes of members, items and marks, as far as scripts read them. `store/codec.py` writes them, and has the rest.
 
 local PLACE_BYTES = 12 -- of a member, before its field
+local HEAD_BYTES = 65 -- of an item
+local LEAST_FADING_PRIORITY = 2 ^ 45 -- a lower priority is the item's score; see `ranking.py`
 local LAST_ARRIVAL = 2 ^ 48 - 1 -- places count down from here
 
 local function field_of(member)
@@ -9,6 +11,10 @@ end
 
 local function member_of(field, item)
   return item:sub(10, 9 + PLACE_BYTES) .. field
+end
+
+local function id_of(field)
+  return field:sub(4)
 end
 
 -- A number that spreads fields evenly.
@@ -20,14 +26,23 @@ local function is_reopened(item)
   return item:byte(1) % 16 >= 8
 end
 
--- Returns the code of its order, its score, its arrival, the time from which it ages, and first_recalled_at.
+-- Returns the code of its order, its priority, its arrival, the time from which it ages, and first_recalled_at.
 local function item_head(item)
-  local flags, score, countdown, aged_from, first_recalled_at = struct.unpack('>BdI6I6I8', item)
+  local flags, priority, countdown, aged_from, first_recalled_at = struct.unpack('>BdI6I6I8', item)
   if is_reopened(item) then
     aged_from = struct.unpack('>I8', item, #item - 7)
   end
-  local code = flags >= 16 and math.floor(flags / 16) or flags % 2
-  return code, score, LAST_ARRIVAL - countdown, aged_from, first_recalled_at
+  local code = flags >= 16 and math.floor(flags / 16) % 8 or flags % 2
+  return code, priority, LAST_ARRIVAL - countdown, aged_from, first_recalled_at
+end
+
+-- Returns its score, and the half-life with which it was ranked or 0.
+local function item_score(item)
+  if item:byte(1) < 128 then
+    return struct.unpack('>d', item, 2), 0
+  end
+  local score, half_life = struct.unpack('>dI8', item, HEAD_BYTES + 1)
+  return score, half_life
 end
 
 -- Returns until when it is kept, and its item.
