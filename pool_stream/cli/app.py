@@ -12,7 +12,7 @@ from pool_stream.domain.errors import PoolStreamError, UsageError
 
 COMMANDS = (
     *("demo", "init", "check", "run", "send", "score", "status", "top"),
-    *("explain", "rescore", "replay", "checkpoint", "simulate", "verify", "acknowledge", "prune"),
+    *("explain", "rescore", "replay", "checkpoint", "simulate", "report", "tune", "verify", "acknowledge", "prune"),
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -97,6 +97,16 @@ def topic_hints(hints: "Hints", decoder: "TopicDecoder") -> "Hints":
     return replace(hints, own_shape=own_shape, timezone=hints.timezone or _zone(first.timezone))
 
 
+def trace_decoder(config: "Config", topic: str | None, hints: "Hints") -> tuple["TopicDecoder | None", "Hints"]:
+    """For a file of recalls that stands for a topic's events. With no topic, it has standard records."""
+    if topic is None:
+        return None, hints
+    decoder = file_decoder(config, "recalls", choose_topic(config, "recalls", topic))
+    if decoder.reads_outside_value:
+        raise UsageError(f"--topic: {topic} is read with keys or headers, which a file lacks; use --from")
+    return decoder, topic_hints(hints, decoder)
+
+
 def check_file(
     path: Path,
     kind: "RecordKind",

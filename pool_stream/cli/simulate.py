@@ -1,10 +1,7 @@
 """`pool-stream simulate`."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -13,10 +10,6 @@ from pool_stream.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, loa
 from pool_stream.clock import wall_clock
 from pool_stream.domain.errors import UsageError
 from pool_stream.domain.limits import MAX_REVIEWERS
-
-if TYPE_CHECKING:
-    from pool_stream.simulation.request import Request
-    from pool_stream.simulation.study import Study
 
 SCENARIOS = (
     "steady, hot-event, lull, shifts, night, forum, vendor-down, lost-outcomes, batched-outcomes, "
@@ -50,6 +43,9 @@ def command(
     ] = None,
     pool: Annotated[str | None, _option("--pool", "ID", "The pool to simulate. [default: the first]")] = None,
     truth: Annotated[str | None, _option("--truth", "LABEL", "The label that is true of violating items.")] = None,
+    reach: Annotated[
+        str | None, _option("--reach", "LABEL", "A running count, such as views, that a review would have stopped.")
+    ] = None,
     reviewers: Annotated[
         int | None, _option("--reviewers", "N", "Reviewers in the largest shift.", min=1, max=MAX_REVIEWERS)
     ] = None,
@@ -73,8 +69,13 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Try rules on a virtual clock, with modelled reviewers. Writes nothing to Kafka or Redis."""
+    from pool_stream.cli import results
     from pool_stream.kafka.history import parse_position
-    from pool_stream.simulation.request import Request
+    from pool_stream.simulation.policies import chosen
+    from pool_stream.simulation.report import render
+    from pool_stream.simulation.request import Request, prepare
+    from pool_stream.simulation.study import conduct
+    from pool_stream.simulation.tables import summary, tables
 
     recorded = trace is not None or start is not None
     for wrong, problem in (
@@ -82,6 +83,7 @@ def command(
         (topic is not None and trace is None, "--topic goes with --trace; --from reads every recall topic"),
         (end is not None and start is None, "--to needs --from"),
         (truth is not None and not recorded, "--truth needs --trace or --from; a scenario knows its own truth"),
+        (reach is not None and not recorded, "--reach needs --trace or --from; a scenario knows its own views"),
         (coverage is not None and not recorded, "--coverage needs --trace or --from; for a scenario, give --reviewers"),
         (coverage is not None and (reviewers or scenario), "--coverage, --reviewers and --scenario each set the staff"),
         (coverage != coverage or spread != spread, "--coverage and --spread must be numbers"),
@@ -94,12 +96,7 @@ def command(
     needs_config = recorded or against or pool or config != DEFAULT_CONFIG or config.exists()
     loaded = load_config(config) if needs_config else None
     hints = options.hints_from(column, encoding, decimal, dates, timezone)
-    decoder = None
-    if loaded and topic is not None:
-        decoder = options.file_decoder(loaded, "recalls", options.choose_topic(loaded, "recalls", topic))
-        if decoder.reads_outside_value:
-            raise UsageError(f"--topic: {topic} is read with keys or headers, which a file lacks; use --from")
-        hints = options.topic_hints(hints, decoder)
+    decoder, hints = options.trace_decoder(loaded, topic, hints) if loaded else (None, hints)
     request = Request(
         config=loaded,
         against=load_config(against) if against else None,
@@ -111,6 +108,8 @@ def command(
         start=None if start is None else parse_position(start, now),
         end=None if end is None else parse_position(end, now),
         truth=truth,
+        reach=reach,
+        is_about_ranking=reach is not None,
         reviewers=reviewers,
         coverage=coverage,
         handling_ms=_duration("--handling", handling),
@@ -118,12 +117,17 @@ def command(
         duration_ms=_duration("--duration", duration),
         seed=seed,
     )
-    if report:
-        _check_report(report, [config, against, trace, Path(scenario) if scenario else None])
-    study = _conduct(request, policies)
-    (print_json if as_json else _print_tables)(study)
-    if report:
-        _write_report(report, study)
+    inputs = [config, against, trace, Path(scenario) if scenario else None]
+    page = results.OutputFile("--report", report, inputs) if report else None
+    with results.Bar() as bar:
+        setup = prepare(request, bar.on_record)
+        study = conduct(setup.world, setup.source, chosen(policies, setup.world), setup.against, bar.on_progress)
+    if as_json:
+        print_json(study)
+    else:
+        results.print_result([summary(study)], study.notes, tables(study))
+    if page:
+        page.write(render(study))
 
 
 def _check_policies(names: list[str]) -> None:
@@ -143,85 +147,3 @@ def _duration(option: str, text: str | None) -> int | None:
         return None if text is None else duration(10)(text)
     except ValueError as error:
         raise UsageError(f"{option}: {error}") from None
-
-
-def _conduct(request: "Request", policies: list[str]) -> "Study":
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
-    from pool_stream.simulation.policies import chosen
-    from pool_stream.simulation.request import prepare
-    from pool_stream.simulation.study import conduct
-
-    console = Console(stderr=True)
-    records = 0
-    columns = (TextColumn("{task.description:<24}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("preparing", total=None)
-
-        def on_record() -> None:
-            nonlocal records
-            records += 1
-            if records % 1000 == 0:
-                progress.update(task, description=f"read {records:,} records")
-
-        def on_progress(name: str, done: int, steps: int) -> None:
-            progress.update(task, description=name, completed=done, total=steps)
-
-        setup = prepare(request, on_record)
-        return conduct(setup.world, setup.source, chosen(policies, setup.world), setup.against, on_progress)
-
-
-def _print_tables(study: "Study") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    from pool_stream.domain.wording import printable
-    from pool_stream.simulation.tables import summary, tables
-
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.print(summary(study))
-    for note in study.notes:
-        console.print(f"- {printable(note)}")
-    for table in tables(study):
-        grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for index, name in enumerate(table.header):
-            is_text = index < table.text_columns
-            grid.add_column(
-                name if is_text else name.replace(" ", "\n", name[-1] != "%"),
-                justify="left" if is_text else "right",
-                overflow="fold",
-            )
-        for row in table.rows:
-            grid.add_row(*row)
-        console.print(f"\n{table.title}", style="bold")
-        console.print(grid)
-        if table.caption:
-            console.print(table.caption, style="dim")
-
-
-def _check_report(report: Path, inputs: list[Path | None]) -> None:
-    """Before the runs, which may take minutes."""
-    with _writing(report):
-        if report.is_dir() or not report.parent.is_dir():
-            raise UsageError(f"--report {report}: name a file in a directory that exists")
-        if report.exists() and any(path and path.exists() and report.samefile(path) for path in inputs):
-            raise UsageError(f"--report {report}: that is one of the input files; choose another name")
-
-
-def _write_report(report: Path, study: "Study") -> None:
-    from pool_stream.simulation.report import render
-
-    page = render(study)
-    with _writing(report):
-        report.write_text(page, encoding="utf-8")
-    print(f"Wrote {report}", file=sys.stderr)
-
-
-@contextmanager
-def _writing(report: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"--report {report}: can't write it: {error.strerror}") from None

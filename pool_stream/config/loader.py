@@ -24,6 +24,10 @@ _PROBLEMS_SHOWN = 10
 
 
 def load(path: Path | str) -> Config:
+    return parse(read_text(path), path)
+
+
+def read_text(path: Path | str) -> str:
     try:
         with Path(path).open("rb") as file:
             content = file.read(MAX_CONFIG_BYTES + 1)
@@ -34,7 +38,7 @@ def load(path: Path | str) -> Config:
     _check_size(path, len(content))
     # No code page is guessed, as that could change a name or a password. A byte that is not Unicode is harmless in a
     # comment, and its replacement is refused in a key or a value.
-    return parse(content.decode(json.detect_encoding(content), "replace"), path)
+    return content.decode(json.detect_encoding(content), "replace")
 
 
 def parse(text: str, path: Path | str = "pool-stream.yaml", environment: Mapping[str, str] = os.environ) -> Config:

@@ -57,3 +57,4 @@ SAMPLE_ROWS = 1000  # read ahead to learn how a table spells numbers and dates
 MAX_RECALLS = 5_000_000  # all are held in memory
 MAX_ROUNDS = 3_000_000
 MAX_REVIEWERS = 1_000_000
+MAX_RISK_LABELS = 20  # of `tune`

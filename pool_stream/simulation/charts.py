@@ -1,13 +1,11 @@
-"""A study's charts, as SVG without scripts. No user's text goes into them."""
+"""A study's charts, over time."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import pygal
-from pygal.style import Style
 
+from pool_stream.presentation.charts import Chart, drawn, settings
 from pool_stream.simulation.measures import Timeline
 from pool_stream.simulation.study import AGAINST, CONFIGURED, Study
 
@@ -29,14 +27,7 @@ COLOURS = {
 }
 _ORDERS = (CONFIGURED, AGAINST, "no-fairness", "no-remember", "fifo", "view-tiers", "clairvoyant")
 _PACINGS = (CONFIGURED, AGAINST, "fixed", "uplift-1.00", "uplift-1.05", "adaptive")
-_FONT = "system-ui, sans-serif"
 _LEGEND_COLUMNS = 4
-
-
-@dataclass(frozen=True, slots=True)
-class Chart:
-    title: str
-    svg: str
 
 
 def charts(study: Study) -> Iterator[Chart]:
@@ -69,54 +60,17 @@ def _chart(title: str, at_s: Sequence[float], lines: Mapping[str, Series], legen
     unit, unit_s = ("hours", 3600) if at_s[-1] >= 7200 else ("minutes", 60)
     highest = max((value for values in lines.values() for value in values if value), default=1)
     chart = pygal.XY(
-        width=640,
-        height=340,
-        margin=12,
-        js=[],
-        style=_style([COLOURS[name] for name in lines]),
+        **settings([COLOURS[name] for name in lines]),
         show_dots=False,
         allow_interruptions=True,
         show_legend=legend,
-        legend_at_bottom=True,
         legend_at_bottom_columns=min(len(lines), _LEGEND_COLUMNS),
         margin_bottom=36 if len(lines) > _LEGEND_COLUMNS else 12,  # pygal leaves no room for a second row
-        truncate_legend=-1,
         x_title=unit,
         xrange=(0, at_s[-1] / unit_s),
         range=(0, 1.05 * highest),
-        max_scale=8,
-        value_formatter=lambda value: f"{value:,.10g}",
         x_value_formatter=lambda value: f"{value:g}",
     )
-    chart.uuid = "".join(filter(str.isalpha, title))  # in place of a random one: the same study gives the same file
     for name, values in lines.items():
         chart.add(name, [(at / unit_s, value) for at, value in zip(at_s, values, strict=False)])
-    chart.add_xml_filter(_without_extras)
-    return Chart(title, chart.render(is_unicode=True, disable_xml_declaration=True))
-
-
-def _style(colours: list[str]) -> Any:
-    sizes = dict.fromkeys(("label_font_size", "major_label_font_size", "legend_font_size", "title_font_size"), 13)
-    return Style(
-        background="#fff",
-        plot_background="#fff",
-        foreground="#333",
-        foreground_strong="#333",
-        foreground_subtle="#999",
-        guide_stroke_color="#e2e2e2",
-        major_guide_stroke_color="#e2e2e2",
-        font_family=_FONT,
-        stroke_width=2,
-        stroke_opacity=1,
-        colors=colours,
-        **sizes,
-    )
-
-
-def _without_extras(root: Any) -> Any:
-    """Removes pygal's script, its dated comments, and a title that browsers would show as a tooltip."""
-    for parent in list(root.iter()):
-        for child in list(parent):
-            if not isinstance(child.tag, str) or child.tag in ("script", "title"):
-                parent.remove(child)
-    return root
+    return drawn(title, chart)

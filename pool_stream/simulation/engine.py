@@ -15,12 +15,13 @@ from pool_stream.domain.records.events import Outcome, Recall
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.times import format_duration
 from pool_stream.simulation.intake import Intake
-from pool_stream.simulation.measures import Meter, Run
+from pool_stream.simulation.measures import Dispatched, Meter, Run
 from pool_stream.simulation.reviewers import Task
 from pool_stream.simulation.world import World
 
 SAMPLES = 120  # points on the timeline
 SWEEPS_PER_MAX_AGE = 24
+AUDIT_SWEEP_MS = 120_000  # about as in a worker: an audit can't save its share up for long
 ASLEEP_MS = 60_000  # between rounds while every queue is closed and stalled, which makes a weekend quick
 
 # What a baseline puts in place of the score. It may know what no formula can. None keeps the recall out.
@@ -69,8 +70,9 @@ class _Engine:
         self._review(now)
         self._admit(now)
         if now >= self.sweep_at:
-            self.meter.dropped(self.pool.sweep(now))
-            self.sweep_at = now + self.rules.max_age_ms // SWEEPS_PER_MAX_AGE
+            self.meter.dropped(self.pool.sweep(now), now)
+            spacing_ms = self.rules.max_age_ms // SWEEPS_PER_MAX_AGE
+            self.sweep_at = now + (min(spacing_ms, AUDIT_SWEEP_MS) if self.rules.audit_share else spacing_ms)
         self._dispatch(now)
         self.meter.end_round(now)
 
@@ -105,7 +107,7 @@ class _Engine:
 
     def _follow(self, changes: Changes, now: int) -> None:
         self.intake.changed(changes.items)
-        self.meter.dropped(changes)
+        self.meter.dropped(changes, now)
         if changes.observations:
             self.planner.observe(changes.observations, now)
         if cancelled := {one.dispatch_id for one in changes.cancellations}:
@@ -138,6 +140,9 @@ class _Engine:
                 settlements.append(Settlement(item.item_id, mark_until, sent, 0, *seat_of(item)))
                 self.teams[queue_id].waiting.append(Task(item.item_id, sent.dispatch_id, now, item.first_recalled_at))
                 self.meter.fates[item.item_id] = "dispatched"
+                self.meter.dispatches.append(
+                    Dispatched(item.item_id, now, item.score, selected.audits.get(item.item_id))
+                )
             self.intake.changed(self.pool.settle(settlements, now).items)
             self.timeouts.append(expires_at)
         self.planner.committed(plan, selected.queue_ids, selected.must_review, len(selected.audits))

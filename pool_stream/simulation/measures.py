@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import fsum
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -63,17 +64,29 @@ class Measures(Struct):
     timeline: Timeline
 
 
+class Dispatched(NamedTuple):
+    item_id: str
+    at: int
+    score: float
+    audit_probability: float | None
+
+
 @dataclass(frozen=True, slots=True)
 class Run:
     measures: Measures
     fates: Mapping[str, str]  # of each item: dispatched, held, unread, or the reason for its last drop
     first_refusal: str | None
+    reviewed_at: Mapping[str, int]  # the end of each item's first review
+    dispatches: Sequence[Dispatched]
+    first_drops: Mapping[str, int]  # with `audit`: when each item was first evicted or expired
 
 
 class Meter:
     def __init__(self, world: World, pool: MemoryPool, teams: Mapping[str, Team]) -> None:
         self.fates: dict[str, str] = {}
         self.timed_out: set[str] = set()
+        self.dispatches: list[Dispatched] = []
+        self._first_drops: dict[str, int] = {}
         self._world = world
         self._pool = pool
         self._teams = teams
@@ -88,12 +101,14 @@ class Meter:
         self._queue_backlog_max = dict.fromkeys(teams, 0)
         self._queue_waits: list[int] = []
         self._band_waits: list[list[int]] = [[] for _ in BANDS]
-        self._reviewed: set[str] = set()
+        self._reviewed: dict[str, int] = {}
         self._reviews = self._found = 0
         self._prevented = 0.0
 
-    def dropped(self, changes: Changes) -> None:
+    def dropped(self, changes: Changes, now: int) -> None:
         for drop in changes.drops:
+            if self._pool.rules.audit_share and drop.reason in ("evicted", "expired"):
+                self._first_drops.setdefault(drop.item_id, now)
             if self.fates.get(drop.item_id) != "dispatched":
                 self.fates[drop.item_id] = drop.reason
         if changes.refused and not self._first_refusal:
@@ -140,7 +155,7 @@ class Meter:
     def finish(self, intake: Intake) -> Run:
         world = self._world
         pool = self._pool
-        self.dropped(pool.sweep(world.end))
+        self.dropped(pool.sweep(world.end), world.end)
         self.fates |= {item_id: "held" for item_id in pool.items if self.fates.get(item_id) != "dispatched"}
         unread = intake.unread()
         for record in unread:
@@ -154,9 +169,10 @@ class Meter:
             if not team.met_closure(task)
         ]
         scores = [world.scores[item_id] for item_id in self._reviewed if item_id in world.scores]
-        lost = self.timed_out - self._reviewed
+        lost = self.timed_out - self._reviewed.keys()
         counts = {name: pool.counts[name] for name in _COUNTS} | {
             "unread": len(unread),
+            "audited": sum(one.audit_probability is not None for one in self.dispatches),
             "timed_out_unreviewed": len(lost),
         }
         if world.traffic.violations is not None:
@@ -165,7 +181,7 @@ class Meter:
             reviewed=self._reviews,
             violations_found=None if world.traffic.violations is None else self._found,
             views_prevented=round(self._prevented) if world.traffic.knows_views else None,
-            spam_reviewed=len(self._reviewed & world.traffic.spam) if world.traffic.spam else None,
+            spam_reviewed=len(self._reviewed.keys() & world.traffic.spam) if world.traffic.spam else None,
             mean_score=fsum(score / len(scores) for score in scores) if scores else None,
             reviewer_hours=self._seen_duty_ms / 3_600_000,
             idle=_ratio(self._idle_ms, self._duty_ms),
@@ -179,7 +195,7 @@ class Meter:
             bands=self._bands(),
             timeline=self._timeline,
         )
-        return Run(measures, self.fates, self._first_refusal)
+        return Run(measures, self.fates, self._first_refusal, self._reviewed, self.dispatches, self._first_drops)
 
     def _count(self, task: Task) -> None:
         world = self._world
@@ -190,7 +206,7 @@ class Meter:
         self._reviews += 1
         if task.item_id in self._reviewed:
             return
-        self._reviewed.add(task.item_id)
+        self._reviewed[task.item_id] = task.ended_at
         if (band := world.bands.get(task.item_id)) is not None:
             self._band_waits[band].append(task.opened_at - task.first_recalled_at)
         if world.traffic.violations and (violation := world.traffic.violations.get(task.item_id)):

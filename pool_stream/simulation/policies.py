@@ -1,11 +1,11 @@
 """The baselines. Each gets the configured pool and reviewers, and changes the order, the pacing or a setting.
 
-Those that change the order stand for other systems, so they have no `fairness`.
+Those that change the order stand for other systems, so they have no `fairness`, `half_life` or `audit`.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from math import log10
+from math import inf, log10
 from typing import Any
 
 from pool_stream.domain.records.events import Labels, Recall
@@ -14,7 +14,8 @@ from pool_stream.domain.times import format_duration
 from pool_stream.simulation.engine import Priority
 from pool_stream.simulation.world import World
 
-POLICIES = ("fifo", "view-tiers", "fixed", "uplift-1.00", "uplift-1.05", "adaptive", "clairvoyant")
+PACINGS = ("fixed", "uplift-1.00", "uplift-1.05", "adaptive")
+POLICIES = ("fifo", "view-tiers", *PACINGS, "clairvoyant")
 # The configured pool, less one setting
 WITHOUT = {
     "no-fairness": "fairness",
@@ -38,6 +39,10 @@ class Setting:
 
 def as_configured(rules: PoolRules) -> Setting:
     about = f"by {rules.score}; {_pacing(rules.pacing)}; capacity {rules.capacity:,}"
+    if rules.half_life_ms:
+        about += f"; half-life {format_duration(rules.half_life_ms)}"
+    if rules.audit_share:
+        about += f"; audit {100 * rules.audit_share:g}%"
     if rules.remember:
         about += f"; remember {rules.remember:,}"
     if fairness := rules.fairness:
@@ -64,7 +69,9 @@ def settings_of(policy: str, world: World) -> list[Setting]:
     rules = world.rules
     scenario = world.scenario
     traffic = world.traffic
-    adaptive = _paced(rules, policy="adaptive")
+    adaptive = _best_paced(world)
+    if world.is_metered and policy in PACINGS:
+        return []
     if setting := WITHOUT.get(policy):
         unset: dict[str, Any] = {setting: next(one.default for one in fields(rules) if one.name == setting)}
         return [as_configured(replace(rules, **unset))] if getattr(rules, setting) else []
@@ -85,8 +92,12 @@ def settings_of(policy: str, world: World) -> list[Setting]:
     if policy == "clairvoyant":
         if traffic.violations is None:
             return []
-        unfair = replace(adaptive, fairness=None)
-        return [Setting("only violations, by true harm; adaptive", unfair, lambda recall: _harm(world, recall))]
+        unfair = _as_another_system(adaptive)
+        return [
+            Setting(
+                f"only violations, by true harm; {unfair.pacing.policy}", unfair, lambda recall: _harm(world, recall)
+            )
+        ]
     if policy == "adaptive":
         return [_by_score(adaptive)]
     return [_by_score(_paced(rules, policy="uplift", uplift=float(policy.removeprefix("uplift-"))))]
@@ -109,6 +120,14 @@ def _paced(rules: PoolRules, **pacing: Any) -> PoolRules:
     return replace(rules, pacing=replace(rules.pacing, **pacing))
 
 
+def _best_paced(world: World) -> PoolRules:
+    return world.rules if world.is_metered else _paced(world.rules, policy="adaptive")
+
+
+def _as_another_system(rules: PoolRules) -> PoolRules:
+    return replace(rules, fairness=None, half_life_ms=0, audit_share=0)
+
+
 def _by_capacity(about: str, world: World, rank: Callable[[Labels], float], remember: int) -> list[Setting]:
     """These orders get the best pacing, so that only the order is on trial."""
 
@@ -116,10 +135,16 @@ def _by_capacity(about: str, world: World, rank: Callable[[Labels], float], reme
         _, must_review = world.rules.scorer(labels)  # so the same records are refused, and the same skip the line
         return rank(labels), must_review
 
-    rules = replace(_paced(world.rules, policy="adaptive"), score=about, scorer=scorer, fairness=None)
-    fresh = min(rules.capacity, max(10, round(FRESH_S * world.scenario.capacity())))
+    rules = replace(_as_another_system(_best_paced(world)), score=about, scorer=scorer)
+    fresh = min(
+        rules.capacity,
+        max(10, round(FRESH_S * min(world.scenario.capacity(), world.most_a_second if world.is_metered else inf))),
+    )
     return [
-        Setting(f"{about}; adaptive; capacity {capacity:,}", replace(rules, capacity=capacity, remember=remember))
+        Setting(
+            f"{about}; {rules.pacing.policy}; capacity {capacity:,}",
+            replace(rules, capacity=capacity, remember=remember),
+        )
         for capacity in dict.fromkeys((rules.capacity, fresh))
     ]
 

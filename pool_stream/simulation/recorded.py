@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from pool_stream.config.model import Config
 from pool_stream.domain.partition import OUTCOMES, RECALLS, Partition
+from pool_stream.domain.records import verdicts
+from pool_stream.domain.rules import PoolRules
 from pool_stream.kafka.decoders import input_decoders
 from pool_stream.kafka.history import Position, read_topics
 from pool_stream.kafka.reader import Message
@@ -21,11 +23,15 @@ SHIFT_MS = 900_000
 class Recording:
     traffic: Traffic
     reviewed_ats: list[int]
+    truths: dict[str, bool]  # of the recalled items that were reviewed; empty if no verdict can be judged
 
 
 def read_recording(
-    config: Config, pool_id: str, start: Position, end: Position | None, on_record: Callable[[], None]
+    config: Config, rules: PoolRules, start: Position, end: Position | None, on_record: Callable[[], None]
 ) -> Recording:
+    pool_id = rules.pool_id
+    truths: dict[str, bool] = {}
+    has_verdicts = False
     decoders = input_decoders(config)
     sorter = Sorter(pool_id)
     reviews: dict[tuple[str, str | None], int] = {}  # a repeated outcome counts once
@@ -38,6 +44,9 @@ def read_recording(
                 sorter.keep(record, max(record.written_at, record.recalled_at))
             elif record.pool_id == pool_id and not record.closed:
                 reviews.setdefault((record.item_id, record.dispatch_id), record.reviewed_at)
+                is_violating = verdicts.is_violating(rules.violating_verdicts, record.verdict)
+                truths[record.item_id] = is_violating or truths.get(record.item_id, False)
+                has_verdicts |= record.verdict is not None
                 check_size(len(reviews), "use a shorter stretch of the traffic")
         for message, refusal in decoded.refused:
             sorter.refuse(f"{partition}:{message.offset()}", refusal)
@@ -45,7 +54,8 @@ def read_recording(
     # Partitions are fetched in no fixed order, and a simulation must come out the same each time.
     traffic = Traffic.of(sorted(sorter.timed, key=lambda pair: (pair[1].source, pair[1].offset)))
     traffic.notes = notes
-    return Recording(traffic, sorted(reviews.values()))
+    recalled = traffic.first_recalls() if has_verdicts and rules.violating_verdicts else {}
+    return Recording(traffic, sorted(reviews.values()), {one: truths[one] for one in recalled if one in truths})
 
 
 def shifts_behind(reviewed_ats: list[int], start: int, duration_ms: int, handling_ms: int) -> list[Shift]:

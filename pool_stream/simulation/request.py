@@ -22,8 +22,9 @@ from pool_stream.kafka.history import Position
 from pool_stream.simulation.content import generate
 from pool_stream.simulation.recorded import read_recording, shifts_behind
 from pool_stream.simulation.scenario import Scenario, Shift, load_scenario
-from pool_stream.simulation.trace import mark_truth, read_trace
+from pool_stream.simulation.trace import read_trace
 from pool_stream.simulation.traffic import Traffic
+from pool_stream.simulation.truth import curves_of, set_truth, truth_by_label
 from pool_stream.simulation.world import World
 
 DEFAULT_SCENARIO = "steady"
@@ -44,6 +45,8 @@ class Request:
     start: Position | None = None
     end: Position | None = None
     truth: str | None = None
+    reach: str | None = None
+    is_about_ranking: bool = False  # and not about pacing
     reviewers: int | None = None
     coverage: float | None = None
     handling_ms: int | None = None
@@ -57,6 +60,7 @@ class Setup:
     world: World
     source: str
     against: PoolRules | None
+    assumptions: list[str]  # the notes, but for that on the truth
 
 
 def prepare(request: Request, on_record: Callable[[], None] = lambda: None) -> Setup:
@@ -65,8 +69,9 @@ def prepare(request: Request, on_record: Callable[[], None] = lambda: None) -> S
     scenario = _scenario(request, recorded)
     rules = _pool(request.config, request.pool_id, notes) if request.config else _own_pool(scenario, notes)
     against = _pool(request.against, rules.pool_id if request.config else None, notes) if request.against else None
+    rate = None
     if recorded:
-        source, traffic, scenario = _recorded(request, scenario, rules, against, on_record)
+        source, traffic, scenario, rate = _recorded(request, scenario, rules, against, on_record)
     else:
         name = request.scenario or DEFAULT_SCENARIO
         source = f"scenario {name}"
@@ -75,10 +80,35 @@ def prepare(request: Request, on_record: Callable[[], None] = lambda: None) -> S
         if scenario.about:
             adjusted = " (before --reviewers and --duration)" if request.reviewers or request.duration_ms else ""
             notes.insert(0, f"The scenario{adjusted}: {scenario.about}.")
+    assumptions = [*dict.fromkeys(notes), *traffic.notes, *_absent_labels(traffic, rules), _model(scenario)]
+    traffic.notes = list(assumptions)
     if request.truth is not None:
-        mark_truth(traffic, request.truth)
-    traffic.notes = [*dict.fromkeys(notes), *traffic.notes, *_absent_labels(traffic, rules), _model(scenario)]
-    return Setup(World.of(scenario, traffic, rules, request.seed), source, against)
+        set_truth(traffic, truth_by_label(traffic, request.truth))
+    elif traffic.judged:
+        traffic.notes.append(
+            f"The truth is the recorded verdicts, which {len(traffic.judged):,} items have. The others count as "
+            "harmless, which favours the rules that chose those; `tune` allows for that."
+        )
+    if request.reach is not None:
+        scenario = _with_reach(scenario, traffic, rules, request.reach)
+    if rate:
+        rules = _metered(rules, rate)
+        against = against and _metered(against, rate)
+    world = replace(World.of(scenario, traffic, rules, request.seed), is_metered=rate is not None)
+    return Setup(world, source, against, assumptions)
+
+
+def _metered(rules: PoolRules, rate: float) -> PoolRules:
+    return replace(rules, pacing=replace(rules.pacing, policy="fixed", rate=rate))
+
+
+def _with_reach(scenario: Scenario, traffic: Traffic, rules: PoolRules, label: str) -> Scenario:
+    curves = curves_of(traffic, rules, label, traffic.violations or ())
+    if traffic.violations is None:
+        raise UsageError("--reach needs to know the violating items; give --truth, or --from a time with verdicts")
+    traffic.violations = curves
+    traffic.knows_views = True
+    return scenario.model_copy(update={"labels": scenario.labels | {"views": label}})  # for `view-tiers`
 
 
 def _scenario(request: Request, recorded: bool) -> Scenario:
@@ -125,7 +155,9 @@ def _own_pool(scenario: Scenario, notes: list[str]) -> PoolRules:
 
 def _recorded(
     request: Request, scenario: Scenario, rules: PoolRules, against: PoolRules | None, on_record: Callable[[], None]
-) -> tuple[str, Traffic, Scenario]:
+) -> tuple[str, Traffic, Scenario, float | None]:
+    """Gives a rate too, if the pool has to be held to one."""
+    rate = None
     reviewed_ats: list[int] = []
     if request.trace is not None:
         typed = replace(rules, labels=(against.labels if against else {}) | rules.labels)
@@ -134,9 +166,11 @@ def _recorded(
         traffic = read_trace(request.trace, decoder, typed, request.hints, scenario.duration, on_record)
     else:
         assert request.config and request.start
-        recording = read_recording(request.config, rules.pool_id, request.start, request.end, on_record)
+        recording = read_recording(request.config, rules, request.start, request.end, on_record)
         traffic = recording.traffic
         reviewed_ats = recording.reviewed_ats
+        if recording.truths:
+            set_truth(traffic, recording.truths)
         source = f"the topics, {format_time(traffic.start)} to {format_time(traffic.arrivals[-1])}"
     # Whole seconds and one round more, so that the last recall is read.
     span_ms = -((traffic.start - traffic.arrivals[-1] - rules.pacing.interval_ms) // 1000) * 1000
@@ -146,8 +180,8 @@ def _recorded(
         if request.start and request.coverage is None:
             scenario = _staffed_as_recorded(scenario, traffic, reviewed_ats)
         else:
-            scenario = _staffed_for(request.coverage or DEFAULT_COVERAGE, scenario, traffic)
-    return source, traffic, scenario
+            scenario, rate = _staffed_for(request, scenario, traffic)
+    return source, traffic, scenario, rate
 
 
 def _cut(traffic: Traffic, end: int) -> None:
@@ -170,13 +204,20 @@ def _staffed_as_recorded(scenario: Scenario, traffic: Traffic, reviewed_ats: lis
     return scenario.model_copy(update={"shifts": shifts})
 
 
-def _staffed_for(coverage: float, scenario: Scenario, traffic: Traffic) -> Scenario:
+def _staffed_for(request: Request, scenario: Scenario, traffic: Traffic) -> tuple[Scenario, float | None]:
     """Whole reviewers, with the handling time adjusted so that their capacity is exact."""
+    coverage = request.coverage or DEFAULT_COVERAGE
     reviews = coverage * max(1, len(traffic.first_recalls()))
     reviewers = min(max(1, round(reviews * scenario.handling / scenario.duration)), MAX_REVIEWERS)
     traffic.notes.append(f"There are reviewers for {100 * coverage:g}% of the items; see --coverage and --reviewers.")
+    if request.is_about_ranking and 2 * reviews * scenario.handling < scenario.duration:
+        # One very slow reviewer would have hours of work waiting, and that wait would drown what the order does.
+        traffic.notes.append(
+            "That is less than half a reviewer's work, so the pool sends at a fixed rate that gives it."
+        )
+        return scenario.staffed_by(1), 1000 * reviews / scenario.duration
     handling = max(1, round(reviewers * scenario.duration / reviews))
-    return scenario.staffed_by(reviewers).model_copy(update={"handling": handling})
+    return scenario.staffed_by(reviewers).model_copy(update={"handling": handling}), None
 
 
 def _absent_labels(traffic: Traffic, rules: PoolRules) -> list[str]:

@@ -11,7 +11,7 @@ from pool_stream.domain.wording import shown
 from pool_stream.simulation import engine
 from pool_stream.simulation.difference import Difference, compare
 from pool_stream.simulation.measures import Measures, Run
-from pool_stream.simulation.policies import WITHOUT, Setting, as_configured, settings_of
+from pool_stream.simulation.policies import PACINGS, WITHOUT, Setting, as_configured, settings_of
 from pool_stream.simulation.world import World
 
 CONFIGURED = "configured"
@@ -54,7 +54,7 @@ def conduct(
     trials |= {policy: settings_of(policy, world) for policy in policies}
     notes = list(world.traffic.notes)
     if skipped := [name for name, settings in trials.items() if not settings]:
-        needs = {"view-tiers": "a label `views`", "clairvoyant": "--truth"}
+        needs = {"view-tiers": "a label `views`", "clairvoyant": "--truth"} | dict.fromkeys(PACINGS, "--reviewers")
         needs |= {policy: f"a pool with `{setting}`" for policy, setting in WITHOUT.items()}
         notes.append("Not run: " + ", ".join(f"{name} (needs {needs[name]})" for name in skipped) + ".")
 

@@ -1,21 +1,21 @@
 """A study as tables of plain text, for the terminal and for the report alike."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 
 from pool_stream.domain.times import format_duration
 from pool_stream.domain.wording import printable
+from pool_stream.presentation.tables import Table, score, seconds, share
 from pool_stream.simulation.difference import Difference, OneSided
 from pool_stream.simulation.measures import Band, Measures
 from pool_stream.simulation.study import AGAINST, CONFIGURED, Study
 from pool_stream.simulation.world import BANDS
 
-NOTHING = "-"
 _EVIDENCE = {  # a count's heading, and what the caption says of it
     "updates_applied": ("Updates applied", ""),
     "updates_unmatched": ("Updates unmatched", "An unmatched update's item was sent, forgotten or never recalled."),
     "returned": ("Came back", "An item that came back had been evicted and remembered."),
     "evicted_forgotten": ("Forgotten", ""),
+    "audited": ("Audited", "An audited item was drawn at random from those that the pool let go."),
     "crowded": ("Crowded", "A crowded item leaves only when nothing else waits."),
 }
 _AFTER_DISPATCH = {
@@ -26,15 +26,6 @@ _AFTER_DISPATCH = {
     "reviewed_again": ("Reviewed again", "Modelled reviewers are never wrong, so a second review shows only its cost."),
     "cancelled": ("Cancelled", ""),
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    text_columns: int = 1  # the others hold numbers
-    caption: str = ""
 
 
 def summary(study: Study) -> str:
@@ -70,26 +61,12 @@ def tables(study: Study) -> Iterator[Table]:
     yield Table("Settings", ["Policy", "Order and pacing"], settings, 2, tuned)
 
 
-def seconds(value: float | None) -> str:
-    if value is None:
-        return NOTHING
-    return f"{value:.0f} s" if value < 600 else f"{value / 60:.0f} min" if value < 36_000 else f"{value / 3600:.0f} h"
-
-
-def share(part: float | None, whole: float | None = 1) -> str:
-    return f"{part / whole:.1%}" if part is not None and whole else NOTHING
-
-
-def _score(value: float | None) -> str:
-    return NOTHING if value is None else f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.3g}"
-
-
 def _results(study: Study) -> Table:
     columns: dict[str, Callable[[Measures], str]] = {}
     if study.violating_views is not None:
         columns["Views prevented"] = lambda m: share(m.views_prevented, study.violating_views)
     if study.violations is None:
-        columns["Mean score"] = lambda m: _score(m.mean_score)
+        columns["Mean score"] = lambda m: score(m.mean_score)
     else:
         columns["Violations found"] = lambda m: f"{m.violations_found:,}"
     if study.spam:
@@ -142,7 +119,7 @@ def _differences(difference: Difference) -> Iterator[Table]:
 def _one_sided(name: str, other: str, side: OneSided) -> Table:
     truths = {None: "unknown", True: "yes", False: "no"}
     rows = [
-        [printable(e.item_id), e.other_fate, truths[e.violating], _score(e.score), _score(e.against_score)]
+        [printable(e.item_id), e.other_fate, truths[e.violating], score(e.score), score(e.against_score)]
         for e in side.examples
     ]
     violating = "" if side.violations is None else f", {side.violations:,} of them violating"

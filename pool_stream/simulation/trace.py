@@ -9,14 +9,13 @@ from pool_stream.domain.records.decoder import TopicDecoder
 from pool_stream.domain.records.events import UPDATE, Recall
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.times import LAST_TIME_MS, format_duration
-from pool_stream.domain.wording import shown, suggestion
+from pool_stream.domain.wording import shown
 from pool_stream.files.checks import as_messages
 from pool_stream.files.reader import Hints, Row, file_name, read_batches
 from pool_stream.simulation.content import START
-from pool_stream.simulation.traffic import Traffic, Violation, check_size
+from pool_stream.simulation.traffic import Traffic, check_size
 
 NO_TIME = LAST_TIME_MS  # as the record's timestamp, it is what a missing time becomes, and it clamps no other
-_TRUTHS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
 
 
 class Sorter:
@@ -94,27 +93,6 @@ def read_trace(
     traffic.place_on_one_partition()
     traffic.notes = notes
     return traffic
-
-
-def mark_truth(traffic: Traffic, label: str) -> None:
-    """Takes the items whose `label` is true as the violating ones."""
-    violations = {}
-    known = False
-    for recall in traffic.recalls:
-        value = recall.labels.get(label)
-        if value is None:
-            continue
-        truth = _TRUTHS.get(str(value).lower())
-        if truth is None:
-            raise UsageError(f"--truth: {shown(label)} must be true or false, or 1 or 0, but holds {shown(value)}")
-        known = True
-        if truth:
-            violations[recall.item_id] = Violation()
-    if not known:
-        raise UsageError(
-            f"--truth: no recall has the label {shown(label)} ({suggestion(label, traffic.recalls[0].labels)})"
-        )
-    traffic.violations = violations
 
 
 def _supply_times(recalls: list[Recall], duration_ms: int) -> list[str]:

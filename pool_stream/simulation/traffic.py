@@ -1,6 +1,7 @@
 """What every run of a simulation is offered: the recalls, and what is known of the truth behind them."""
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from math import exp
@@ -23,12 +24,30 @@ class Violation(Struct, gc=False):
         return self.views * exp(min(0, self.posted_at - at) / self.growth_ms)
 
 
+class Curve(Struct):
+    """An item's running count, as it was recorded."""
+
+    times: list[int]
+    counts: list[float]
+
+    def add(self, at: int, count: float) -> None:
+        """A count that falls is a correction or a late record, and takes no view back."""
+        if not self.counts or count > self.counts[-1]:
+            self.times.append(at)
+            self.counts.append(count)
+
+    def views_after(self, at: int) -> float:
+        """What it had when it was first counted is not known to have come later."""
+        return self.counts[-1] - self.counts[max(0, bisect_right(self.times, at) - 1)] if self.counts else 0
+
+
 @dataclass(slots=True)
 class Traffic:
     recalls: list[Recall]  # with updates and withdrawals, in the order of their arrival
     arrivals: list[int]  # when each can be read, which may be later than its `recalled_at`
     start: int
-    violations: dict[str, Violation] | None = None  # None when the truth is not known
+    violations: Mapping[str, Violation | Curve] | None = None  # None when the truth is not known
+    judged: set[str] = field(default_factory=set)  # of recorded traffic: the ids whose truth is known
     knows_views: bool = False
     spam: set[str] = field(default_factory=set)  # the ids of a scenario's floods
     notes: list[str] = field(default_factory=list)

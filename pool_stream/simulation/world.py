@@ -1,8 +1,8 @@
 """What all the runs of one simulation have in common: the traffic, the reviewers and the yardsticks."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from math import inf
 
 from msgspec.structs import replace
 
@@ -31,6 +31,7 @@ class World:
     seed: int
     scores: Mapping[str, float]
     bands: Mapping[str, int]
+    is_metered: bool = False  # the reviewers could do more, and only the rules' fixed rate sets how much they get
 
     @classmethod
     def of(cls, scenario: Scenario, traffic: Traffic, rules: PoolRules, seed: int) -> "World":
@@ -50,6 +51,18 @@ class World:
     @property
     def end(self) -> int:
         return self.traffic.start + self.scenario.duration
+
+    @property
+    def reviews(self) -> float:
+        """How many there is room for in the whole run."""
+        scenario = self.scenario
+        duty_ms = sum(shift.reviewers * (end - shift.at) for shift, end in scenario.spans(scenario.shifts))
+        return min(duty_ms / scenario.handling, self.most_a_second * scenario.duration / 1000)
+
+    @property
+    def most_a_second(self) -> float:
+        pacing = self.rules.pacing
+        return pacing.rate if pacing.policy == "fixed" and pacing.rate else inf
 
     def teams(self, rules: PoolRules) -> dict[str, Team]:
         """The reviewers, split by the configured weights; by those of `rules` only if its queues are others."""
@@ -75,16 +88,26 @@ class World:
 def best_scores(traffic: Traffic, rules: PoolRules) -> dict[str, float]:
     """The highest score that each item would reach in a pool that kept everything."""
     scores: dict[str, float] = {}
+    for _, _, item in stages(traffic, rules):
+        if item:
+            scores[item.item_id] = max(item.score, scores.get(item.item_id, item.score))
+    return scores
+
+
+def stages(traffic: Traffic, rules: PoolRules) -> Iterator[tuple[int, Recall, Item | None]]:
+    """Each record that takes effect in a pool that keeps everything, with its arrival, and its item after it."""
     items: dict[str, Item] = {}
-    for record in traffic.recalls:
+    for at, record in zip(traffic.arrivals, traffic.recalls, strict=True):
         item_id = record.item_id
         if record.withdraw:
             items.pop(item_id, None)
+            yield at, record, None
         elif record.action == RECALL or item_id in items:
-            with suppress(Refusal):  # the pool refuses it too, and that is reported
-                item = items[item_id] = _after(rules, items.get(item_id), record)
-                scores[item_id] = max(item.score, scores.get(item_id, item.score))
-    return scores
+            try:
+                items[item_id] = _after(rules, items.get(item_id), record)
+            except Refusal:  # the pool refuses it too, and that is reported
+                continue
+            yield at, record, items[item_id]
 
 
 def _after(rules: PoolRules, held: Item | None, record: Recall) -> Item:

@@ -227,7 +227,8 @@ class Twins:
         size = chance.choice([None, 1, 3])
         drawn = run(auditing.draw(self.redis.stored, size, self.now, (JOURNAL, 0)))
         expected = [one for memory in self.memory for one in memory.draw(size, self.now)]
-        assert [(one.item.item_id, one.probability) for one in drawn] == [(i.item_id, p) for i, p in expected]
+        drawn.sort(key=lambda one: one.item.item_id)
+        assert [(item.item_id, p) for item, p in drawn] == sorted((item.item_id, p) for item, p in expected)
         lines = [dispatch(one.item, self.now) for one in drawn[: chance.randrange(4)]]
         self.sent += lines
         self.write(JOURNAL, lines)

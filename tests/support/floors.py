@@ -10,7 +10,7 @@ REQUIREMENT = re.compile(r"(?P<name>[\w.-]+)(\[[\w,-]+\])?>=(?P<floor>[\w.]+)")
 
 def main():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    extras = [one for extra in ("avro", "msk", "protobuf") for one in project["optional-dependencies"][extra]]
+    extras = [one for extra in ("avro", "msk", "protobuf", "tune") for one in project["optional-dependencies"][extra]]
     for requirement in project["dependencies"] + extras:
         found = REQUIREMENT.match(requirement)
         if not found:

@@ -1,0 +1,1 @@
+"""Learning from verdicts: what review found and missed, and what ranking would find more."""
