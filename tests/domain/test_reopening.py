@@ -103,6 +103,17 @@ def test_a_timeout_that_is_noticed_too_late_for_a_retry_gives_a_drop():
     assert (story.pool.size, story.drops) == (0, ["expired"])
 
 
+@pytest.mark.parametrize(("after_ms", "held", "drops"), [(1000, 1, []), (1001, 0, ["expired"])])
+def test_a_restore_that_reads_the_recall_after_the_timeout_gives_the_retry_or_its_drop(after_ms, held, drops):
+    story = Story(max_age_ms=1000)
+    story.pool = MemoryPool(story.pool.rules)
+    story.settle()
+    story.time_out()
+    story.now += after_ms
+    story.admit(changed(story.first))
+    assert (story.pool.size, story.drops) == (held, drops)
+
+
 def test_a_retry_does_not_leave_before_the_timeout_by_a_slower_clock():
     story = Story()
     story.time_out()

@@ -120,7 +120,7 @@ def _offer(
 def _recall_dispatched(
     rules: PoolRules, known: Known, changes: Changes, sizes: LabelSizes, recall: Recall, arrival: int, now: int
 ) -> bool:
-    """A duplicate still adds to an item that may be sent again. Gives whether that now waits in the pool."""
+    """A duplicate still adds to an item that may be sent again. Gives whether it needs no drop as such."""
     item_id = recall.item_id
     mark = changes.mark(known, item_id)
     if not reopening.is_wanted(rules, mark, recall.recalled_at):
@@ -137,7 +137,7 @@ def _recall_dispatched(
     is_reopened = reopening.decide(rules, known, changes, item_id, item, now)
     changes.only_updated.discard(item_id)
     changes.counts["updated"] += is_reopened
-    return is_reopened
+    return is_reopened or (not kept and reopening.drop_overdue_retry(rules, known, changes, item_id))
 
 
 def _update(rules: PoolRules, known: Known, changes: Changes, sizes: LabelSizes, update: Recall, now: int) -> None:

@@ -183,9 +183,8 @@ def _time_out(rules: PoolRules, known: Known, changes: Changes, item_id: str, du
         changes.counts["timed_out"] += 1
         if sent.must_review_since is not None and _is_given_up(mark, sent, held):
             changes.counts["must_review_timed_out"] += 1
-    gets_retry = mark.sent[-1] in due and reopening.may_retry(rules, mark)
-    if gets_retry and not held and (kept := reopening.kept_item(known, changes, item_id)):
-        changes.drop(kept.drop("expired"))  # before it was back, as after an outage of more than `max_age`
+    if mark.sent[-1] in due:
+        reopening.drop_overdue_retry(rules, known, changes, item_id)
 
 
 def _time_out_if_closed_late(

@@ -116,6 +116,21 @@ def decide(rules: PoolRules, known: Known, changes: Changes, item_id: str, item:
     return reopened is not None
 
 
+def drop_overdue_retry(rules: PoolRules, known: Known, changes: Changes, item_id: str) -> bool:
+    """Follows `decide`. After an outage or a long restore, a retry may have expired before it was ever in the pool."""
+    mark = changes.mark(known, item_id)
+    kept = kept_item(known, changes, item_id)
+    if (
+        not kept
+        or changes.item(known, item_id)
+        or mark.sent[-1].progress is Progress.OPEN
+        or not may_retry(rules, mark)
+    ):
+        return False
+    changes.drop(kept.drop("expired"))
+    return True
+
+
 def _keep(rules: PoolRules, known: Known, changes: Changes, item_id: str, item: Item | None) -> None:
     mark = changes.mark(known, item_id)
     kept = None
