@@ -66,6 +66,8 @@ def tables(tuning: Tuning) -> Iterator[Table]:
         ["gain, at most", f"{gain.high:+,.0f}", _points(gain.high, gain)],
     ]
     caption = "Each half of the items is judged under rules that were fitted to the other. The range is a 95% interval."
+    if tuning.goal == "views_prevented":
+        caption += " An item's views count by its chance of being violating, or a few viral items would decide all."
     if gain.without_verdict:
         caption += (
             f" Of what the tuned rules would review, {gain.without_verdict:.0%} has no verdict. That part is estimated "

@@ -33,10 +33,10 @@ def judge(records: Records, present: Reviews, trials: Sequence[Trial], seed: int
     counted = violations()
     gains = counted * (after - before)
     # Item by item, so a gain that rests on two viral items is as uncertain as it is large.
-    variance = float(gains @ gains)
-    if not learner.knows_all:
-        chance = np.random.default_rng(seed)
-        variance += float(np.var([violations(chance) @ (after - before) for _ in range(_RESAMPLES)]))
+    of_items = float(gains @ gains)
+    chance = np.random.default_rng(seed)
+    of_estimates = float(np.var([violations(chance) @ (after - before) for _ in range(_RESAMPLES)]))
+    variance = of_items + of_estimates
     gain = float(gains.sum())
     chosen = after > 0
     return Gain(

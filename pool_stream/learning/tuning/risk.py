@@ -67,7 +67,7 @@ class Learner:
         self._records = records
         self._scales = tuple(map(Scale.of, records.risks.T))
         self._features = _features(self._scales, records.last_risks)
-        self.knows_all = bool(records.judged.all())
+        self._knows_all = bool(records.judged.all())
 
     def risk(self, among: Flags) -> Risk:
         """Its figures are rounded, for people to read."""
@@ -77,35 +77,30 @@ class Learner:
             return Risk(labels, self._scales)
         return Risk(labels, self._scales, tuple(float(f"{weight:.2g}") for weight in weights), round(intercept, 1))
 
-    def expected(self, among: Flags) -> Numbers:
-        """What to fit settings to, in place of these items' verdicts. A few viral items would decide among those.
+    def expected(self, among: Flags, resample: np.random.Generator | None = None) -> Numbers:
+        """How many violations each of these items stands for, by their own verdicts. The others get 0.
 
-        The others get 0. With every verdict known, it allows for violations that spread more than the rest.
+        With chances in place of verdicts, every viral item counts a little, and not the few violating ones alone.
         """
         records = self._records
-        if not self.knows_all:
-            return self._imputed(among, self._chances(self._features, among), uses_verdicts=False)
-        chances = self._chances(np.column_stack([self._features, np.log1p(records.last_reach)]), among)
+        if self._knows_all:  # then it can allow for violations that spread more than the rest
+            features = np.column_stack([self._features, np.log1p(records.last_reach)])
+            return np.where(among, self._chances(features, among, resample), 0)
+        chances = self._chances(self._features, among, resample)
+        if records.reach_label:
+            # A violation that was found was taken down, so its later views are not on record. Cleared items stand in
+            # for those: where the chance is p, there are p / (1 - p) violations to each.
+            odds = np.minimum(_MAX_ODDS, chances / (1 - chances + 1e-9))
+            chances = np.where(records.judged, np.where(records.violating, 0, odds), chances)
         return np.where(among, chances, 0)
 
     def counted(self, among: Flags, resample: np.random.Generator | None = None) -> Numbers:
-        """What to judge by: these items' verdicts, and for those with none, what the others' verdicts suggest."""
-        if self.knows_all:
-            return (among & self._records.violating).astype(float)
-        return self._imputed(among, self._chances(self._features, among, resample), uses_verdicts=True)
-
-    def _imputed(self, among: Flags, chances: Numbers, *, uses_verdicts: bool) -> Numbers:
-        """A violation that was found was taken down, so its later views are not on record.
-
-        Cleared items stand in for those: where the chance is p, there are p / (1 - p) violations to each.
-        """
+        """Likewise, but to count violations an item's own verdict serves, if it has one."""
         records = self._records
         if records.reach_label:
-            odds = np.minimum(_MAX_ODDS, chances / (1 - chances + 1e-9))
-            of_judged = np.where(records.violating, 0, odds)
-        else:
-            of_judged = records.violating.astype(float) if uses_verdicts else chances
-        return among * np.where(records.judged, of_judged, chances)
+            return self.expected(among, resample)
+        estimated = 0 if self._knows_all else self.expected(among, resample)
+        return np.where(among & records.judged, records.violating.astype(float), estimated)
 
     def _chances(self, features: Numbers, among: Flags, resample: np.random.Generator | None = None) -> Numbers:
         weights, intercept = self._fit(features, among, resample)
