@@ -200,6 +200,21 @@ def test_a_journal_line_that_is_read_again_leaves_the_retry_alone():
     assert (story.waiting, story.pool.counts["dispatched"]) == (["timeout"], 1)
 
 
+def test_a_journal_line_that_is_read_again_after_its_mark_was_purged_opens_nothing():
+    """As after `acknowledge`, which reads the whole journal again, and no outcome."""
+    story = Story(dedup_ttl_ms=1000)
+    story.answer()
+    story.now += 20_000
+    story.note(story.pool.sweep(story.now))
+    story.admit(recall("a", 1, at=story.now))
+    story.send()
+    story.time_out()
+    story.note(story.pool.settle(story.lines, story.now))
+    story.time_out(1)
+    assert (story.waiting, story.cancellations) == (["timeout"], [(story.id(1), "timed_out")])
+    assert story.send().follows.dispatch_id == story.id(1)
+
+
 def test_a_recall_after_dedup_ttl_begins_a_new_stay():
     story = Story(dedup_ttl_ms=1000)
     story.time_out()

@@ -433,8 +433,8 @@ GUARDS = [
     Guard(
         "following: a reopened item waits for its time, whatever the clock",
         "domain/pool/reopening.py",
-        "item.follows.ready_at if item.follows",
-        "0 if item.follows",
+        "max(item.follows.ready_at, horizon + 1)",
+        "0",
         REOPENING + "test_a_retry_does_not_leave_before_the_timeout_by_a_slower_clock",
         "Left contains one more item",
     ),
@@ -485,6 +485,14 @@ GUARDS = [
         "watermarks.stable.items() if",
         AFTER + "test_an_outcome_behind_an_open_transaction_is_no_timeout",
         "assert 2 == 0",
+    ),
+    Guard(
+        "following: a dispatch whose mark was purged is not opened again",
+        "domain/pool/lifecycle.py",
+        " and settlement.until <= known.horizon:",
+        " and False:",
+        REOPENING + "test_a_journal_line_that_is_read_again_after_its_mark_was_purged_opens_nothing",
+        "At index 1 diff",
     ),
     Guard(
         "following: history has the outcomes of all the dispatches that it has",

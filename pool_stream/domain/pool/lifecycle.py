@@ -39,7 +39,11 @@ def settle(rules: PoolRules, known: Known, settlements: Iterable[Settlement], no
         sent = settlement.sent
         if sent and mark.sent and any(sent.dispatch_id == earlier.dispatch_id for earlier in mark.sent):
             continue
-        item = _take_out(known, changes, settlement)
+        if sent and sent.as_sent and settlement.until <= known.horizon:
+            # Its mark was purged, as `acknowledge` finds when it reads the whole journal again. Its outcome is not
+            # read again, so it would seem to time out.
+            sent = None
+        item = _take_out(known, changes, settlement, is_dispatch=sent is not None)
         history = mark.sent
         early = mark.early
         if sent:
@@ -142,7 +146,7 @@ def answers(outcome: EarlyOutcome, sent: Sent) -> bool:
     return sent.dispatched_at <= outcome.reviewed_at + rounded_down
 
 
-def _take_out(known: Known, changes: Changes, settlement: Settlement) -> Item | None:
+def _take_out(known: Known, changes: Changes, settlement: Settlement, *, is_dispatch: bool) -> Item | None:
     """Gives the item that was sent, if the pool has it. It may have been evicted while the round was under way."""
     item_id = settlement.item_id
     item = reopening.kept_item(known, changes, item_id)
@@ -151,7 +155,7 @@ def _take_out(known: Known, changes: Changes, settlement: Settlement) -> Item | 
         changes.evicted[item_id] = None
         item = item if evicted.follows else evicted
     held = changes.item(known, item_id)
-    if held and (held.follows or held.recalled_at < settlement.until):
+    if held and (is_dispatch if held.follows else held.recalled_at < settlement.until):
         changes.items[item_id] = None
         item = held
     return item

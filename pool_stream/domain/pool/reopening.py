@@ -86,7 +86,9 @@ def is_allowed(rules: PoolRules, item: Item) -> bool:
 
 def ready_at(item: Item, mark: Mark, horizon: int) -> int:
     """A held item may not leave before this, whatever the clock of the worker that admitted it."""
-    return item.follows.ready_at if item.follows else max(mark.until, horizon)
+    if item.follows:
+        return max(item.follows.ready_at, horizon + 1)  # or its dispatch would pass for one that was purged
+    return max(mark.until, horizon)
 
 
 def kept_item(known: Known, changes: Changes, item_id: str) -> Item | None:
