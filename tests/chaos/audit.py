@@ -85,7 +85,7 @@ class Audit:
         for first, second in (pair for of_item in by_item.values() for pair in pairwise(of_item)):
             follows_first = second.get("previous_dispatch_id") == first["dispatch_id"]
             is_too_soon = min(second["dispatched_at"], second["recalled_at"]) < first["until"]
-            if not follows_first and (is_too_soon or "reason" in second):
+            if not follows_first and (is_too_soon or "previous_dispatch_id" in second):
                 yield f"dispatched twice: {first} and {second}"
 
     def _vanished(self):

@@ -30,16 +30,17 @@ class FollowUps:
         )
         return {
             "retries": reasons["timeout"],
+            "audits": reasons["audit"],
             "second_reviews": reasons["score_rose"],
             "cancelled_as_withdrawn": cancelled["withdrawn"],
             "cancelled_as_timed_out": cancelled["timed_out"],
         }
 
     def problems(self):
-        named = Counter(one["previous_dispatch_id"] for one in self._dispatches if "reason" in one)
+        named = Counter(one["previous_dispatch_id"] for one in self._dispatches if "previous_dispatch_id" in one)
         yield from (f"followed {times} times: {self._by_id.get(name)}" for name, times in named.items() if times > 1)
         for one in self._dispatches:
-            if "reason" in one and not self._is_allowed(one):
+            if "previous_dispatch_id" in one and not self._is_allowed(one):
                 yield f"against the rules: {one} after {self._by_id.get(one['previous_dispatch_id'])}"
         yield from (f"a cancellation without a cause: {one}" for one in self._cancellations if not self._has_cause(one))
         cancelled = {one["dispatch_id"] for one in self._cancellations}
@@ -51,7 +52,7 @@ class FollowUps:
                 yield f"a cancellation was lost: {one}"
             if (
                 has_timed_out
-                and "reason" not in one
+                and "previous_dispatch_id" not in one
                 and one["rules"].get("retry_timeouts")
                 and not self._has_sequel(one)
             ):
@@ -59,7 +60,7 @@ class FollowUps:
 
     def _is_allowed(self, one):
         chain = [one]
-        while "reason" in chain[-1]:
+        while "previous_dispatch_id" in chain[-1]:
             previous = self._by_id.get(chain[-1]["previous_dispatch_id"])
             if not previous or previous["key"] != one["key"] or previous["dispatched_at"] >= chain[-1]["dispatched_at"]:
                 return False

@@ -23,6 +23,7 @@ def pools():
             "dedup_ttl": "20s",
             "pacing": pacing | {"policy": "adaptive", "target_wait": "3s"},
             "violating_verdicts": ["remove"],
+            "audit": {"share": 0.05},
             "retry_timeouts": 1,
             "review_again": {"score_factor": 1.5, "times": 2},
             "queues": {
@@ -34,6 +35,8 @@ def pools():
             **common,
             "on_reentry": "replace",
             "remember": 500,
+            "half_life": "20s",
+            "audit": {"share": 0.05},
             "fairness": {"by": "author", "limit": 20, "window": "30s"},
             "must_review_capacity": 100,
             "capacity": 3000,
@@ -46,6 +49,7 @@ def pools():
         "live": {  # its marks are purged all the time
             **common,
             "on_reentry": "max",
+            "half_life": "10s",
             "capacity": 5000,
             "shards": 2,
             "max_age": "30s",
