@@ -55,8 +55,9 @@ def load(path, labels, score, truth, coverage=COVERAGE, reach=None, interval="1s
     return prepare(request)
 
 
-def load_curves(path, score=LOGARITHM):
-    return load(path, ["risk", "views"], score, "violating", reach="views", interval="1m")
+def load_curves(program, path, **options):
+    options = {"reach": "views", "interval": "1m", "dedup_ttl": program.options.dedup_ttl} | options
+    return load(Path(path), ["risk", "views"], LOGARITHM, "violating", **options)
 
 
 def with_formula(rules, score, half_life=None, max_age="24h"):
@@ -68,11 +69,11 @@ def settings_in(proposal):
     return proposal.score, proposal.half_life, proposal.max_age
 
 
-def prevented(paths, formulas, *, with_baselines):
+def prevented(program, paths, formulas, *, with_baselines):
     """The mean share of the violating views, in percent, under each of them."""
     shares = {}
     for path in paths:
-        world = load_curves(path).world
+        world = load_curves(program, path).world
         trials = {name: [(with_formula(world.rules, *formula), None)] for name, formula in formulas.items()}
         for name in ("fifo", "view-tiers", "clairvoyant") if with_baselines else ():
             trials[name] = [(setting.rules, setting.priority) for setting in settings_of(name, world)]
@@ -86,11 +87,11 @@ def prevented(paths, formulas, *, with_baselines):
 
 def curves(program, first, *others):
     started = time.monotonic()
-    tuning = tune(load(Path(first), ["risk", "views"], LOGARITHM, "violating"), ["risk"], "views")
+    tuning = tune(load_curves(program, first, reach=None, interval="1s"), ["risk"], "views")
     program.figure("reading and tuning take", time.monotonic() - started, "s", "under", 180)
     progress(f"{tuning.answer} {tuning.proposal} {tuning.gain}")
     formulas = FORMULAS | {"tuned": settings_in(tuning.proposal or tuning.present)}
-    shares = prevented(map(Path, others), formulas, with_baselines=True)
+    shares = prevented(program, others, formulas, with_baselines=True)
     for name, share in shares.items():
         program.figure(f"views prevented: {name}", share, "%")
     program.figure(f"tuned, over {LOGARITHM}", shares["tuned"] - shares[LOGARITHM], "points", "at least", 20)
@@ -108,7 +109,7 @@ def as_production_saw_it(world, run):
 
 
 def loop(program, first, *others):
-    setup = load_curves(Path(first))
+    setup = load_curves(program, first)
     world = setup.world
     formulas = {"as deployed": (LOGARITHM, None)}
     for name, share in {"verdicts alone": 0, "verdicts and an audit": AUDIT_SHARE}.items():
@@ -116,7 +117,7 @@ def loop(program, first, *others):
         tuning = tune(replace(setup, world=as_production_saw_it(world, run)), ["risk"], "views")
         progress(f"{name}: {tuning.verdicts} verdicts. {tuning.answer} {tuning.proposal} {tuning.gain}")
         formulas[f"tuned on {name}"] = settings_in(tuning.proposal or tuning.present)
-    for name, share in prevented(map(Path, others), formulas, with_baselines=False).items():
+    for name, share in prevented(program, others, formulas, with_baselines=False).items():
         program.figure(f"views prevented: {name}", share, "%")
 
 
@@ -232,6 +233,7 @@ if __name__ == "__main__":
     parser.add_argument("arguments", nargs="+")
     parser.add_argument("--runs", type=int)
     parser.add_argument("--coverage", type=float, default=0.2, help="for `audit`")
+    parser.add_argument("--dedup-ttl", default="3d", help="for `curves` and `loop`; one that outlasts a curve")
     main = Program("ranking", __doc__)
     main.options = parser.parse_args()
     PARTS[main.options.part](main, *main.options.arguments)

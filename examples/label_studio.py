@@ -40,6 +40,7 @@ LAYOUT = """<View>
 </View>"""
 REASONS = {
     None: "First review",
+    "audit": "First review",  # a reviewer who knew of its low rank would judge it differently
     "timeout": "Sent again: its last review timed out",
     "score_rose": "Sent again: its score has risen since it was cleared",
 }

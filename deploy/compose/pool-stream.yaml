@@ -7,7 +7,7 @@ redis:
 pools:
   video:
     labels: {risk: 0, views: 0, reports: 0, trusted_flagger: false}
-    score: risk * log10(10 + views) + 0.5 * reports
+    score: (risk + 0.1 * reports) * (10 + views)
     must_review: trusted_flagger
     capacity: 5000
     queues:

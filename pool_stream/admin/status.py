@@ -189,6 +189,7 @@ def _pool(
     state = _state(seen, survey, report)
     oldest_at = survey.oldest_must_review_at
     top = seen[role].top if role else []
+    verdicts = survey.counts["violating"] + survey.counts["cleared"]
     return PoolStatus(
         state=state,
         owner=report.owner if report else None,
@@ -210,6 +211,7 @@ def _pool(
         cutoff_order=ORDER_NAMES[survey.cutoff.order] if survey.cutoff else None,
         limited_by=report.limited_by if report and report.state == state else state,
         counts={name: survey.counts[name] for name in COUNTS},
+        precision=survey.counts["violating"] / verdicts if verdicts else None,
         active_store=role,
         stores={name: _store(one, seen, workers) for name, one in seen.items()},
         restore=recovery.describe_restore(seen["primary"].survey, has_topic=has_topic),

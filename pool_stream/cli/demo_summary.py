@@ -1,14 +1,16 @@
-"""The demo's last words: what became of the items, and of what each source sent."""
+"""The demo's last words: what became of the items, and of what each source sent; what review found and missed."""
 
 from rich.console import Console
 
-from pool_stream.cli import display
+from pool_stream.cli import display, results
 from pool_stream.demo.tally import Tally
 from pool_stream.demo.traffic import CLASSIFIER, DELETIONS, REPORTS, SPAMMER, VIEWS
+from pool_stream.learning import telling
+from pool_stream.learning.findings import Findings
 
 
-def summarise(console: Console, tally: Tally) -> None:
-    notes = {fate: f"mean score {mean:.2f}, spam aside" for fate, mean in tally.mean_scores.items()}
+def summarise(console: Console, tally: Tally, findings: Findings) -> None:
+    notes = {fate: f"mean score {mean:,.1f}, spam aside" for fate, mean in tally.mean_scores.items()}
     console.print(f"\nCounted from the topics: {tally.recalls:,} recalls of {tally.items:,} items\n")
     rows = ((fate, f"{count:,}", notes.get(fate, "")) for fate, count in tally.fates.items())
     console.print(display.table(("fate", ">items", ""), rows))
@@ -19,6 +21,10 @@ def summarise(console: Console, tally: Tally) -> None:
     console.print(f"Evicted, and brought back by later evidence: {tally.came_back:,}.")
     console.print(f"Recalls dropped as duplicates of a dispatch: {tally.duplicates:,}.")
     console.print(f"Dispatched twice: {tally.dispatched_twice:,}. Unaccounted for: {tally.vanished:,}.", style="bold")
+    console.print("\nWhat `pool-stream report video` says\n", style="bold")
+    by_kind = (table for table in telling.tables(findings) if table.title == telling.BY_KIND)
+    results.print_result(telling.summary(findings), findings.notes, by_kind)
+    console.print(f"\nThe demo made the videos up, so it knows how many violations were missed: {tally.missed:,}.")
     console.print("\nThe servers and their data are gone. For your own topics: pool-stream init")
 
 

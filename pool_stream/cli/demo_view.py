@@ -33,8 +33,8 @@ def show(duration_s: float) -> None:
         console.print(_directions(stage))
         _watch(console, stage, duration_s)
         console.print("\nStopping the worker and counting the topics")
-        tally = stage.finish()
-    summarise(console, tally)
+        tally, findings = stage.finish()
+    summarise(console, tally, findings)
     if tally.dispatched_twice or tally.vanished or tally.unflagged_entered:
         raise PoolStreamError("a promise was broken, which is a bug in pool-stream; please report it with this output")
 

@@ -27,7 +27,7 @@ _MEMORIES = {
     "groups": "fairness groups",
     "kept": "dispatched items",
 }
-_AFTER_DISPATCH = ("violating", "retried", "reviewed_again", "cancelled")
+_AFTER_DISPATCH = ("retried", "reviewed_again", "cancelled")
 _STATE_STYLES = {"running": "green", "paused": "yellow", "restoring": "yellow", "starting": "yellow"}
 
 
@@ -134,6 +134,7 @@ def must_review(pools: Mapping[str, PoolStatus], now: str) -> Text:
 def evidence(status: Status) -> Iterator[Text]:
     """Each table lists only the pools that have something to show in it."""
     tables = {
+        ("pool", ">violating", ">cleared", ">precision"): _verdict_rows,
         ("pool", *(f">{name.replace('_', ' ')}" for name in _AFTER_DISPATCH)): _after_dispatch_rows,
         ("pool", ">updates applied", ">unmatched updates"): _update_rows,
         ("pool", "remembers", ">now", ">at most", ">forgotten", ">came back"): _memory_rows,
@@ -144,6 +145,11 @@ def evidence(status: Status) -> Iterator[Text]:
     for headings, rows_of in tables.items():
         if rows := [(pool_id, *row) for pool_id, pool in known.items() for row in rows_of(pool)]:
             yield table(headings, rows)
+
+
+def _verdict_rows(pool: PoolStatus) -> Iterator[Sequence[str]]:
+    if pool.precision is not None:
+        yield f"{pool.counts['violating']:,}", f"{pool.counts['cleared']:,}", f"{pool.precision:.1%}"
 
 
 def _after_dispatch_rows(pool: PoolStatus) -> Iterator[Sequence[str]]:

@@ -45,7 +45,9 @@ pools:
       reports: 0
       trusted_flagger: false
     # Higher scores are reviewed first. Try it on your own data: pool-stream score FILE --pool video
-    score: risk * log10(10 + views) + 0.5 * reports
+    # This is a start. Once there are verdicts, fit one: pool-stream tune video --risk risk reports --reach views
+    score: (risk + 0.1 * reports) * (10 + views)
+    # half_life: 24h  # example: an item's rank halves in this time
     must_review: trusted_flagger  # these items are never evicted, and go first
     # on_reentry: merge  # when a held item is recalled again: merge, replace or max
     # capacity: 100000  # beyond this the lowest scores are dropped
@@ -55,6 +57,7 @@ pools:
     # on_full_queue: spill  # spill gives a full queue's share to the others; hold keeps the ratio
     # retry_timeouts: 0  # how often an item that gets no outcome is sent again
     # violating_verdicts: [remove, restrict]  # example: the verdicts which mean that an item broke a rule
+    # audit: {share: 0.02}  # example: review a sample of what is dropped, so that `report` can say what is missed
     # review_again: {score_factor: 3}  # example: a cleared item comes back when its score has tripled
     pacing:
       policy: adaptive  # follows the reviewers' pace; or uplift, or fixed with a `rate`

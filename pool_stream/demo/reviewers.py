@@ -3,7 +3,7 @@
 import heapq
 import random
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import orjson
 
@@ -17,10 +17,13 @@ _BREAK_TO_S = 45
 
 
 class Team:
-    def __init__(self, size: int, chance: random.Random, *, takes_breaks: bool = False) -> None:
+    def __init__(
+        self, size: int, violating: Container[str], chance: random.Random, *, takes_breaks: bool = False
+    ) -> None:
         self.size = self.present = size
         self.spam_received = 0
         self._inbox: deque[bytes] = deque()
+        self._violating = violating
         self._chance = chance
         self._takes_breaks = takes_breaks
         self._in_hand: list[tuple[float, bytes]] = []  # a heap, by the time at which each is done
@@ -37,7 +40,7 @@ class Team:
         while self._in_hand and self._in_hand[0][0] <= at_s:
             dispatch = decode_dispatch(heapq.heappop(self._in_hand)[1])
             outcome = {"pool_id": dispatch.pool_id, "item_id": dispatch.item_id, "dispatch_id": dispatch.dispatch_id}
-            outcome["verdict"] = "remove" if self._chance.random() < dispatch.labels.get("risk", 0) else "keep"
+            outcome["verdict"] = "remove" if dispatch.item_id in self._violating else "keep"
             yield dispatch.item_id.encode(), orjson.dumps(outcome)
         while self._inbox and len(self._in_hand) < self.present:
             takes_s = self._chance.gammavariate(4, _MEAN_REVIEW_S / 4)

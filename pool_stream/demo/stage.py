@@ -14,9 +14,12 @@ from pool_stream.demo.traffic import POOL_ID, TOPICS, Traffic
 from pool_stream.demo.worker import LocalWorker
 from pool_stream.domain.errors import PoolStreamError
 from pool_stream.domain.partition import RECALLS
+from pool_stream.kafka.history import Position
 from pool_stream.kafka.publisher import Publisher
 from pool_stream.kafka.reader import Reader
 from pool_stream.kafka.topics import Cluster
+from pool_stream.learning.findings import Findings
+from pool_stream.learning.reading import report
 from pool_stream.store.stores import Stores
 
 _SEED = 1
@@ -32,7 +35,11 @@ class Stage:
         chance = random.Random(_SEED)
         self.stores = cleanup.enter_context(Stores(config))
         self.traffic = Traffic(chance)
-        self.teams = {"vendor_a": Team(30, chance, takes_breaks=True), "vendor_b": Team(10, chance)}
+        violating = self.traffic.violating
+        self.teams = {
+            "vendor_a": Team(30, violating, chance, takes_breaks=True),
+            "vendor_b": Team(10, violating, chance),
+        }
         self._cluster = Cluster(config)
         self._layout = self._cluster.layout()
         self._inputs = {topic: Publisher(config, topic) for topic in TOPICS.values()}
@@ -56,7 +63,7 @@ class Stage:
         for partition, messages in self._queues.read(1000, _STEP_S).messages.items():
             self._team_of[partition].receive(message.value() or b"" for message in messages)
 
-    def finish(self) -> Tally:
+    def finish(self) -> tuple[Tally, Findings]:
         """Lets the worker read all that was sent, stops it, and counts."""
         for publisher in (*self._inputs.values(), self._outcomes):
             publisher.finish()
@@ -68,7 +75,9 @@ class Stage:
                 raise PoolStreamError(f"the worker did not read the last recalls within {_DRAIN_S} s; try again")
             time.sleep(_STEP_S)
         self.worker.stop()
-        return count_topics(self._cluster, self.stores.primary(self.config.pools[POOL_ID]))
+        rules = self.config.pools[POOL_ID]
+        tally = count_topics(self._cluster, self.stores.primary(rules), self.traffic.violating)
+        return tally, report(self.config, rules, Position())
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """What the demo did, counted from the topics and not from the worker's own counters."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -11,6 +11,7 @@ import orjson
 
 from pool_stream.demo.traffic import CLASSIFIER, DELETIONS, REPORTS, SPAM_ACCOUNT, SPAMMER, TOPICS
 from pool_stream.domain.partition import RECALLS
+from pool_stream.domain.pool.auditing import AUDIT
 from pool_stream.domain.records.events import RECALL, UPDATE, Recall
 from pool_stream.domain.records.outputs import DeadLetter, Dispatch, Drops, part_of, read_headers
 from pool_stream.kafka import history
@@ -22,7 +23,7 @@ from pool_stream.store.shards import StoredPool
 
 FATES = ("dispatched", "still waiting", "evicted", "expired", "withdrawn", "dead-lettered")
 
-_Dispatch = part_of(Dispatch, ("item_id", "queue_id", "score"))
+_Dispatch = part_of(Dispatch, ("item_id", "queue_id", "score"), ("reason",))
 _SOURCES = {topic: source for source, topic in TOPICS.items()}
 
 
@@ -39,10 +40,11 @@ class Tally:
     dispatches: dict[str, int]  # by queue
     outcomes: int
     duplicates: int  # recalls of items that had been dispatched
-    mean_scores: dict[str, float]  # of the dispatches and of the evictions, without spam
+    mean_scores: dict[str, float]  # of the dispatches and of the evictions, without spam and audits
     dispatched_twice: int
     vanished: int
     unflagged_entered: int  # ids that no recall named, and that the pool held all the same
+    missed: int  # violating items that were evicted or expired, and that the ranking never sent
 
 
 @dataclass(slots=True)
@@ -62,7 +64,7 @@ class _Inputs:
         self.named_by[source].add(record.item_id)
 
 
-def count_topics(cluster: Cluster, pool: StoredPool) -> Tally:
+def count_topics(cluster: Cluster, pool: StoredPool, violating: Set[str] = frozenset()) -> Tally:
     topics = cluster.config.topics
     inputs = _read_inputs(cluster, pool.rules.pool_id)
     recalled = inputs.recalls
@@ -72,6 +74,8 @@ def count_topics(cluster: Cluster, pool: StoredPool) -> Tally:
     sent = Counter(record.item_id for record in dispatches)
     held = {item_id for page in queries.held_ids(pool) for item_id in page}
     evicted = [drop for drop in drops if drop.reason == "evicted"]
+    ranked = [record for record in dispatches if record.reason != AUDIT]
+    let_go = {drop.item_id for drop in drops if drop.reason in ("evicted", "expired")} | sent.keys()
 
     # Each line overrules those before it: an evicted item can come back.
     fates = dict.fromkeys(inputs.dead_lettered, "dead-lettered")
@@ -96,10 +100,11 @@ def count_topics(cluster: Cluster, pool: StoredPool) -> Tally:
         dispatches=Counter(record.queue_id for record in dispatches),
         outcomes=sum(1 for _ in _records(cluster, topics.outcomes[0].topic)),
         duplicates=sum(drop.reason == "duplicate" for drop in drops),
-        mean_scores=_mean_scores({"dispatched": dispatches, "evicted": evicted}, spam),
+        mean_scores=_mean_scores({"dispatched": ranked, "evicted": evicted}, spam),
         dispatched_twice=sum(count > 1 for count in sent.values()),
         vanished=len(recalled) - of_all.total(),
         unflagged_entered=len((held | sent.keys() | {drop.item_id for drop in evicted}) - recalled.keys()),
+        missed=len((let_go - {record.item_id for record in ranked}) & violating),
     )
 
 

@@ -45,6 +45,7 @@ class Traffic:
     def __init__(self, chance: random.Random) -> None:
         self.rates = dict(STEADY_RATES)
         self.sent: Counter[str] = Counter()
+        self.violating: set[str] = set()  # no event tells, and only reviewers find out
         self._chance = chance
         self._makers: dict[str, Callable[[], list[Event]]] = {
             CLASSIFIER: self._flag,
@@ -83,9 +84,12 @@ class Traffic:
         self._post()
         while self._posted % _FLAGGED_ONE_IN:
             self._post()
+        video_id = self._videos[-1].video_id
+        risk = round(chance.betavariate(1.2, 3), 3)
+        if chance.random() < risk:
+            self.violating.add(video_id)
         is_broken = chance.random() < 0.001
-        risk = "high" if is_broken else round(chance.betavariate(1.2, 3), 3)
-        return [_flagged(self._videos[-1].video_id, f"author{chance.randint(1, _AUTHORS)}", risk)]
+        return [_flagged(video_id, f"author{chance.randint(1, _AUTHORS)}", "high" if is_broken else risk)]
 
     def _report(self) -> list[Event]:
         """Most are about a video that has been reported before."""
@@ -108,7 +112,7 @@ class Traffic:
         return [(DELETIONS, video.video_id, {"type": "deleted", "id": video.video_id})]
 
     def _spam(self) -> list[Event]:
-        """With its bought views it outscores nearly every real video."""
+        """With its bought views it outscores nearly every real video. It is a nuisance, and breaks no rule."""
         video_id = f"spam{self.sent[SPAMMER]}"
         risk = round(self._chance.uniform(0.9, 1), 3)
         return [_flagged(video_id, SPAM_ACCOUNT, risk), _viewed(video_id, self._chance.randint(2000, 5000))]

@@ -97,6 +97,7 @@ class PoolStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cutoff_order: str | None
     limited_by: str
     counts: dict[str, int]
+    precision: float | None  # the share of `violating` among those counts and `cleared`
     active_store: str | None  # the one that these figures are from
     stores: dict[str, CopyStatus]
     restore: RestoreStatus | None

@@ -15,6 +15,7 @@ from pool_stream.presentation import page
 from pool_stream.presentation.charts import Chart, drawn, settings
 from pool_stream.presentation.tables import Table, seconds, share
 
+BY_KIND = "By why it was sent"
 _KINDS = {
     RANKED: "by score",
     MUST_REVIEW: "must-review",
@@ -62,7 +63,7 @@ def tables(findings: Findings) -> Iterator[Table]:
     )
     if findings.missed:
         yield _sample(findings.missed)
-    yield from _precisions("By why it was sent", "Why", findings.by_kind, _KINDS)
+    yield from _precisions(BY_KIND, "Why", findings.by_kind, _KINDS)
     yield from _precisions("By score", "Score", findings.by_score)
     yield from _precisions("By queue", "Queue", findings.by_queue)
     yield from _precisions("By rules version", "Version", findings.by_rules_version)

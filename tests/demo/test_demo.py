@@ -53,6 +53,9 @@ def test_it_dispatches_and_after_ctrl_c_sums_up_and_leaves_nothing(tmp_path):
         re.search(rf"^{source} +\w+ [1-9]", summary, re.M) for source in ("classifier", "user reports", "deletions")
     )
     assert "Dispatched twice: 0. Unaccounted for: 0." in summary
+    reviews, found = map(int, re.search(r"(\d+)\s+reviews\s+found\s+(\d+)\s+violations", summary).groups())
+    assert 0 < found < reviews <= fates["dispatched"]
+    assert 0 < int(re.search(r"violations were missed: (\d+)", summary)[1]) < fates["evicted"]
     assert list(scratch.iterdir()) == []
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(address)

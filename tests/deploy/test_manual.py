@@ -15,7 +15,7 @@ from tests.support import manual
 from tests.support.http import Served
 from tests.support.waiting import wait_for
 
-GOOD, BAD = "violence * log10(10 + views)", "1 - violence"
+GOOD, BAD = "(violence + 0.2 * reports) * (10 + views)", "1 - violence"
 NAMES = r"moderation|violence-scores|site-events|review-results|review\.video\.main"
 
 
@@ -85,7 +85,7 @@ def test_a_new_user_starts_rolls_a_formula_back_and_follows_a_video(deployment, 
     assert reader.run(events) == listing
     assert reader.run(sums) == summary
     scores, _check = map(reader.run, reader.commands("3. Try it"))
-    assert "7301\t4.306" in scores
+    assert "7301\t44169.2" in scores
     one, two, status, top = reader.commands("4. Start two workers")
     workers = [Served(deployment, *command[1:3]) for command in (one, two)]
     for worker in workers:

@@ -53,7 +53,7 @@ def settle(rules: PoolRules, known: Known, settlements: Iterable[Settlement], no
             if sent.expires_at <= now and not (sent.as_sent and rules.follows_dispatches):
                 sent = replace(sent, progress=Progress.TIMED_OUT)
             if early:
-                sent, early = _meet_early_outcome(changes, sent, early)
+                sent, early = _meet_early_outcome(rules, changes, sent, early)
             if mark.withdrawal:  # it may have come while the round was under way
                 sent = cancelling.withdrawn(rules, changes, item_id, sent, mark.withdrawal, now)
             history = (*_trimmed(history), sent)
@@ -79,7 +79,7 @@ def record(rules: PoolRules, known: Known, outcomes: Iterable[Outcome], now: int
         match = _latest_match(report, mark.sent)
         is_first = match is not None and not _is_repeat(report, match)
         if match:
-            ended = _finish(changes, match, report) if is_first else _with_result(match, report)
+            ended = _finish(rules, changes, match, report) if is_first else _with_result(match, report)
             if ended != match:
                 mark = replace(mark, sent=tuple(ended if sent is match else sent for sent in mark.sent))
                 _set_history(rules, known, changes, item_id, mark, now)
@@ -246,11 +246,11 @@ def _latest_match(outcome: EarlyOutcome, history: tuple[Sent, ...]) -> Sent | No
     return None
 
 
-def _finish(changes: Changes, sent: Sent, outcome: EarlyOutcome) -> Sent:
+def _finish(rules: PoolRules, changes: Changes, sent: Sent, outcome: EarlyOutcome) -> Sent:
     kind = "closed" if outcome.closed else "reviewed"
     changes.counts[kind] += 1
-    if outcome.is_violating:
-        changes.counts["violating"] += 1
+    if rules.violating_verdicts and not outcome.closed:
+        changes.counts["violating" if outcome.is_violating else "cleared"] += 1
     changes.observations.append(
         Observation(sent.queue_id, kind, sent.dispatched_at, outcome.reviewed_at, outcome.reported_at)
     )
@@ -268,14 +268,14 @@ def _with_result(sent: Sent, outcome: EarlyOutcome) -> Sent:
 
 
 def _meet_early_outcome(
-    changes: Changes, sent: Sent, early: tuple[EarlyOutcome, ...]
+    rules: PoolRules, changes: Changes, sent: Sent, early: tuple[EarlyOutcome, ...]
 ) -> tuple[Sent, tuple[EarlyOutcome, ...]]:
     matching = [outcome for outcome in early if answers(outcome, sent)]
     if not matching:
         return sent, early
     first, *repeats = matching
     changes.counts["outcomes_early"] += 1
-    sent = reduce(_with_result, repeats, _finish(changes, sent, first))
+    sent = reduce(_with_result, repeats, _finish(rules, changes, sent, first))
     return sent, tuple(other for other in early if other is not first)
 
 

@@ -26,7 +26,7 @@ COUNTS = (
     "must_review_timed_out",
     *("updates_applied", "updates_unmatched", "crowded", "returned"),
     *("evicted_forgotten", "unmatched_forgotten", "groups_forgotten", "kept_forgotten"),
-    *("retried", "reviewed_again", "cancelled", "violating", "verdicts_not_compared"),
+    *("retried", "reviewed_again", "cancelled", "violating", "cleared", "verdicts_not_compared"),
 )
 # What a pool keeps only for the latest so many ids. Each is a field of `Known` and of `Changes`.
 MEMORIES = ("evicted", "unmatched", "groups", "kept")

@@ -19,6 +19,7 @@ from pool_stream.learning.tuning import judging
 from pool_stream.learning.tuning.records import Flags, Records
 from pool_stream.learning.tuning.search import Search, Settings
 from pool_stream.simulation import engine
+from pool_stream.simulation.measures import Run
 from pool_stream.simulation.request import Setup
 from pool_stream.simulation.world import World
 
@@ -27,6 +28,7 @@ MIN_REVIEWS = 50
 MIN_OF_EACH = 10  # violating and cleared items
 _STEPS = 6 * engine.SAMPLES  # three searches and three runs
 _MAX_INTERVAL_MS = 15_000
+_NOTABLE_REPEATS = 0.05
 
 OnProgress = Callable[[str, int, int], None]
 
@@ -45,7 +47,7 @@ def tune(
         verdicts=int(records.judged.sum()),
         violations=int(records.violating.sum()),
         present=_describe(world.rules, world.rules),
-        notes=setup.assumptions,
+        notes=list(setup.assumptions),
     )
     if lack := _what_is_lacking(tuning, world):
         tuning.answer = lack
@@ -57,13 +59,14 @@ def tune(
     search = Search(world, records)
     halves = _halves(records, world.seed)
     fitted = [search.fit(half, progress(index, "fitting")) for index, half in enumerate(halves)]
-    present = _reviews(world, world.rules, progress(2, "judging"))
+    present = _run(world, world.rules, progress(2, "judging"))
+    tuning.notes += _about_repeats(present, world.rules)
     runs = {
-        settings: _reviews(world, _rules_with(world.rules, settings, records), progress(3 + index, "judging"))
+        settings: _run(world, _rules_with(world.rules, settings, records), progress(3 + index, "judging"))
         for index, settings in enumerate(dict.fromkeys(fitted))
     }
-    trials = [judging.Trial(~half, runs[settings]) for half, settings in zip(halves, fitted, strict=True)]
-    tuning.gain = judging.judge(records, present, trials, world.seed)
+    trials = [judging.Trial(~half, runs[settings].reviewed_at) for half, settings in zip(halves, fitted, strict=True)]
+    tuning.gain = judging.judge(records, present.reviewed_at, trials, world.seed)
     if tuning.gain.low > 0:
         settings = search.fit(np.ones_like(records.judged), progress(5, "fitting all"))
         tuning.proposal = _describe(_rules_with(world.rules, settings, records), world.rules)
@@ -113,13 +116,25 @@ def _rules_with(rules: PoolRules, settings: Settings, records: Records) -> PoolR
     return replace(rules, labels=labels, score=score, scorer=scorer)
 
 
-def _reviews(world: World, rules: PoolRules, on_progress: Callable[[float], None]) -> judging.Reviews:
+def _run(world: World, rules: PoolRules, on_progress: Callable[[float], None]) -> Run:
     """With fewer rounds where reviews are minutes apart, which changes little and saves most of the time."""
     between_reviews_ms = world.scenario.duration / world.reviews
     interval_ms = max(rules.pacing.interval_ms, min(_MAX_INTERVAL_MS, int(between_reviews_ms / 50)))
     rules = replace(rules, pacing=replace(rules.pacing, interval_ms=interval_ms))
     samples = iter(range(1, engine.SAMPLES + 1))
-    return engine.run(world, rules, on_sample=lambda: on_progress(next(samples) / engine.SAMPLES)).reviewed_at
+    return engine.run(world, rules, on_sample=lambda: on_progress(next(samples) / engine.SAMPLES))
+
+
+def _about_repeats(run: Run, rules: PoolRules) -> list[str]:
+    """These can cost more than any formula gains."""
+    firsts = len({one.item_id for one in run.dispatches})
+    repeats = len(run.dispatches) - firsts - sum(run.measures.counts[name] for name in ("retried", "reviewed_again"))
+    if repeats <= _NOTABLE_REPEATS * len(run.dispatches):
+        return []
+    return [
+        f"{repeats / len(run.dispatches):.0%} of the reviews go to items that are recalled again after `dedup_ttl` "
+        f"({format_duration(rules.dedup_ttl_ms)}). A longer one would free those for other items."
+    ]
 
 
 def _describe(rules: PoolRules, present: PoolRules) -> Proposal:

@@ -119,11 +119,11 @@ OUTCOMES = _declare(
     "Outcomes that ended a dispatch (`reviewed`, `closed`), were `repeated`, or were `unmatched`. `early` counts the "
     "unmatched or repeated ones that met their dispatch later, and were then also counted as reviewed or closed.",
 )
-VIOLATIONS = _declare(
+VERDICTS = _declare(
     WORK,
-    "violations_total",
-    "pool",
-    "Those of the `reviewed` outcomes that had one of the `violating_verdicts`. Their share of those is the precision.",
+    "verdicts_total",
+    "pool verdict",
+    "Reviews in a pool with `violating_verdicts`: `violating` or `cleared`. The share of the first is the precision.",
 )
 TIMEOUTS = _declare(WORK, "review_timeouts_total", "pool", "Dispatches that had no outcome within `review_timeout`.")
 MUST_REVIEW_TIMEOUTS = _declare(

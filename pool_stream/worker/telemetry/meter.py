@@ -25,7 +25,8 @@ Series = tuple[Metric, tuple[str, ...]]
 # Dispatches and drops are left out: they are counted when they are committed, which a restore does not repeat.
 _APPLIED: dict[str, tuple[Metric, tuple[str, ...]]] = {
     "recalled": (catalog.RECALLS, ()),
-    "violating": (catalog.VIOLATIONS, ()),
+    "violating": (catalog.VERDICTS, ("violating",)),
+    "cleared": (catalog.VERDICTS, ("cleared",)),
     "timed_out": (catalog.TIMEOUTS, ()),
     "must_review_timed_out": (catalog.MUST_REVIEW_TIMEOUTS, ()),
     "crowded": (catalog.CROWDED, ()),
