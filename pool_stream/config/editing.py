@@ -4,7 +4,7 @@ import io
 from collections.abc import Mapping
 from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, CommentedMap
 
 from pool_stream.config.loader import parse, read_text
 from pool_stream.config.model import Config
@@ -27,7 +27,7 @@ def with_settings(config: Config, pool_id: str, settings: Mapping[str, str | Non
         if value is not None or name in pool:
             pool[name] = value and value.replace("${", "$${")
     if more_labels:
-        pool["labels"] = pool.get("labels") or {}
+        pool["labels"] = pool.get("labels") or CommentedMap()
         _own(pool, "labels").update(more_labels)
     text = io.StringIO()
     yaml.dump(document, text)
@@ -36,11 +36,9 @@ def with_settings(config: Config, pool_id: str, settings: Mapping[str, str | Non
 
 
 def _own(parent: Any, key: Any) -> Any:
-    """What has an anchor, or is merged in from one, may be another pool's too."""
-    is_merged = any(key in source for source in getattr(parent, "merge", ()))
-    if is_merged or getattr(getattr(parent[key], "anchor", None), "value", None):
-        parent[key] = parent[key].copy()
-        parent[key].yaml_set_anchor(None)
+    """A copy in its place, as an anchor on it or around it may make it another pool's too."""
+    parent[key] = parent[key].copy()
+    parent[key].yaml_set_anchor(None)
     return parent[key]
 
 

@@ -77,6 +77,25 @@ def test_the_page_tells_of_stray_outcomes_a_refused_reload_and_its_workers_death
     assert "These figures are old" in wait_for(lambda: texts(browser, "#stale"), "the notice")[0]
 
 
+def test_verdicts_and_precision_show_on_the_page_in_status_and_in_the_metrics(deployment, browser):
+    deployment.configure({"video": pool()}).send(map(recall, "abcdef"))
+    worker = Served(deployment)
+    worker.wait_until_ready()
+    earlier, closed, removed, *kept = deployment.wait_for_dispatches(6)
+    deployment.review([earlier], verdict="remove")
+    wait_for(lambda: deployment.survey().counts["reviewed"], "a review from before there were violating verdicts")
+    deployment.change(violating_verdicts=["remove"])
+    wait_for(lambda: deployment.config.version in worker.get("api/status")[1], "the reload")
+    deployment.review([closed], status="closed")
+    deployment.review([removed], verdict="remove")
+    deployment.review(kept, verdict="keep")
+
+    browser.get(worker.url)
+    wait_for(lambda: texts(browser, "#violating, #cleared, #precision") == ["1", "3", "25.0%"], "the verdicts")
+    assert "video 1 3 25.0%" in " ".join(deployment.command("status").stdout.split())
+    assert 'pool_stream_verdicts_total{pool="video",verdict="cleared"} 3' in worker.get("metrics")[1]
+
+
 def test_a_path_that_never_matches_is_warned_of_until_it_does(deployment, browser):
     site = f"{deployment.name}.site"
     entry = {"topic": site, "when": "!test", "pools": ["video"], "fields": {"item_id": "id", "labels.risk": "<b>.risc"}}
