@@ -22,6 +22,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
+import pygal
 from msgspec.structs import replace as changed
 
 from benchmarks.harness.program import Program, progress
@@ -31,6 +32,7 @@ from pool_stream.domain.times import parse_duration
 from pool_stream.learning.findings import sum_up
 from pool_stream.learning.ledger import DispatchRow, DropRow, Ledger, OutcomeRow
 from pool_stream.learning.tuning import tune
+from pool_stream.presentation import charts
 from pool_stream.simulation import engine
 from pool_stream.simulation.policies import settings_of
 from pool_stream.simulation.request import Request, prepare
@@ -85,6 +87,17 @@ def prevented(program, paths, formulas, *, with_baselines):
     return {name: fmean(some) for name, some in shares.items()}
 
 
+def draw(shares, path):
+    names = {"fifo": "first in, first out", "view-tiers": "static view tiers", "tuned": "tuned"}
+    shown = sorted((*names, "risk alone", LOGARITHM, LINEAR), key=shares.get)
+    chart = pygal.HorizontalBar(**charts.settings(["#0072b2"]), show_legend=False, range=(0, 100))
+    chart.x_title = "% of the violating items' later views that review prevents"
+    chart.x_labels = [f"{names.get(name, name)}: {shares[name]:.0f}%" for name in shown]
+    chart.add("", [{"value": shares[name], "color": "#0072b2" if name == "tuned" else "#b8cfe0"} for name in shown])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(charts.drawn("ranking", chart).svg)
+
+
 def curves(program, first, *others):
     started = time.monotonic()
     tuning = tune(load_curves(program, first, reach=None, interval="1s"), ["risk"], "views")
@@ -94,6 +107,7 @@ def curves(program, first, *others):
     shares = prevented(program, others, formulas, with_baselines=True)
     for name, share in shares.items():
         program.figure(f"views prevented: {name}", share, "%")
+    draw(shares, program.options.chart)
     program.figure(f"tuned, over {LOGARITHM}", shares["tuned"] - shares[LOGARITHM], "points", "at least", 20)
     program.figure(f"tuned, over {LINEAR}", shares["tuned"] - shares[LINEAR], "points", "at least", 2)
 
@@ -234,6 +248,7 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int)
     parser.add_argument("--coverage", type=float, default=0.2, help="for `audit`")
     parser.add_argument("--dedup-ttl", default="3d", help="for `curves` and `loop`; one that outlasts a curve")
+    parser.add_argument("--chart", type=Path, default=Path("build/bench/ranking.svg"), help="for `curves`")
     main = Program("ranking", __doc__)
     main.options = parser.parse_args()
     PARTS[main.options.part](main, *main.options.arguments)

@@ -502,4 +502,12 @@ GUARDS = [
         TWINS,
         "outcomes:o:0:1",
     ),
+    Guard(
+        "audit: newcomers that never reach the store count among those let go",
+        "domain/pool/auditing.py",
+        "    changes.unlucky += len(eligible) - len(luckiest)\n",
+        "",
+        "domain/test_audit.py::test_every_item_that_is_let_go_is_drawn_as_often_as_its_dispatch_says",
+        "comparison failed",
+    ),
 ]
