@@ -10,7 +10,8 @@ scores FILE TRUTH RISK...: a table without times. `tune` gets half of the rows, 
   each score alone are run on the other half. Then it gets all rows with the verdicts shuffled, `--runs` times.
 audit FILE TRUTH RISK: the rows arrive in a new order and with other bursts in each of `--runs` runs, with an audit
   share of 5%. The estimate of what was missed is held to the truth, and every tenth run is repeated without an audit,
-  and with a tenth more reviews.
+  and with a tenth more reviews. A sample has few violations, so the bias is also measured with less noise: with each
+  item counted by the share of violations among those of about its score.
 """
 
 import argparse
@@ -199,22 +200,43 @@ def findings_of(world: World, run):
         return sum_up(ledger, world.rules)
 
 
-def really_missed(world, run):
+def missed_items(run):
     ranked = {one.item_id for one in run.dispatches if one.audit_probability is None}
     let_go = run.first_drops.keys() | {one.item_id for one in run.dispatches if one.audit_probability}
-    return len((let_go - ranked) & world.traffic.violations.keys())
+    return let_go - ranked
+
+
+def chances_of(traffic, risk):
+    """For each item, the share of violations in its twentieth of the scores."""
+    ranked = [record.item_id for record in sorted(traffic.recalls, key=lambda record: record.labels[risk])]
+    size = -(-len(ranked) // 20)
+    bands = (ranked[first : first + size] for first in range(0, len(ranked), size))
+    shares = ((band, fmean(one in traffic.violations for one in band)) for band in bands)
+    return {one: share for band, share in shares for one in band}
+
+
+def show_bias(program, name, estimates, truths):
+    bias = 100 * (sum(estimates) / sum(truths) - 1)
+    program.figure(f"{name} ({bias:+.1f}%)", abs(bias), "%", "under", 5)
+    errors = [(estimate - truth) ** 2 for estimate, truth in zip(estimates, truths, strict=True)]
+    program.figure("its standard error over these runs", 100 * sum(errors) ** 0.5 / sum(truths), "%")
 
 
 def audit(program, path, truth, risk):
     settings = {"capacity": 500, "max_age": "1h", "audit": {"share": AUDIT_SHARE}}
     plain = load(Path(path), [risk], risk, truth, program.options.coverage, interval="10s", **settings).world
     covered, estimates, truths, shares, costs, foretold, gained = 0, [], [], [], [], [], []
+    chances, chance_estimates, chance_truths = chances_of(plain.traffic, risk), [], []
     for seed in range(runs := program.options.runs or 200):
         world = in_bursts(plain, seed)
         run = engine.run(world, world.rules)
         findings = findings_of(world, run)
         estimates.append(findings.missed.estimate)
-        truths.append(really_missed(world, run))
+        missed = missed_items(run)
+        truths.append(len(missed & world.traffic.violations.keys()))
+        audits = [one for one in run.dispatches if one.audit_probability]
+        chance_estimates.append(sum(chances[one.item_id] / one.audit_probability for one in audits))
+        chance_truths.append(sum(map(chances.get, missed)))
         covered += findings.missed.low <= truths[-1] <= findings.missed.high
         shares.append(run.measures.counts["audited"] / len(run.dispatches))
         if seed % 10 == 0:
@@ -227,10 +249,8 @@ def audit(program, path, truth, risk):
             progress(f"run {seed}: {truths[-1]} missed; {findings.missed}")
     program.figure("violations missed, mean", fmean(truths))
     program.figure(f"the interval covers that, in {runs} runs", 100 * covered / runs, "%", "at least", 93)
-    bias = 100 * (sum(estimates) / sum(truths) - 1)
-    program.figure(f"the estimate's bias ({bias:+.1f}%)", abs(bias), "%", "under", 5)
-    errors = [(estimate - truth) ** 2 for estimate, truth in zip(estimates, truths, strict=True)]
-    program.figure("its standard error over these runs", 100 * sum(errors) ** 0.5 / sum(truths), "%")
+    show_bias(program, "the estimate's bias", estimates, truths)
+    show_bias(program, "the same, with chances in place of verdicts", chance_estimates, chance_truths)
     program.figure("audits among the dispatches", 100 * fmean(shares), "%")
     lost, possible = map(sum, zip(*costs, strict=True))
     program.figure("violations found that the audit costs", 100 * lost / possible, "%", "at most", 4)

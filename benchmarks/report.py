@@ -1,7 +1,7 @@
 """Time and peak memory of `pool-stream report` over a long history: `python -m benchmarks.report [RECORDS]`.
 
-The history is written straight to a broker of its own. Half of the records are dispatches, each of another item and with
-another `author`, and half their outcomes. One dispatch in twenty is an audit, and as many items again are evicted.
+The history is written straight to a broker of its own. Half of the records are dispatches, each with its own item and
+`author`, and half their outcomes. One dispatch in twenty is an audit, and as many items again are evicted.
 """
 
 import json

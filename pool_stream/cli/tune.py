@@ -95,6 +95,8 @@ def command(
         seed=seed,
     )
     copy = results.OutputFile("--write", write, [config, trace]) if write else None
+    if copy:
+        with_settings(loaded, pool, {}, {})  # a file that can't be rewritten is refused before the work
     with results.Bar() as bar:
         tuning = tune(prepare(request, bar.on_record), risks, reach, bar.on_progress)
     proposal = tuning.proposal

@@ -4,7 +4,8 @@ import io
 from collections.abc import Mapping
 from typing import Any
 
-from ruamel.yaml import YAML, CommentedMap
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
 
 from pool_stream.config.loader import parse, read_text
 from pool_stream.config.model import Config
@@ -31,7 +32,7 @@ def with_settings(config: Config, pool_id: str, settings: Mapping[str, str | Non
         _own(pool, "labels").update(more_labels)
     text = io.StringIO()
     yaml.dump(document, text)
-    _check(config, parse(text.getvalue(), config.path), pool_id)
+    _check(config, parse(text.getvalue(), config.path), pool_id if settings else None)
     return text.getvalue()
 
 
@@ -42,7 +43,7 @@ def _own(parent: Any, key: Any) -> Any:
     return parent[key]
 
 
-def _check(before: Config, after: Config, pool_id: str) -> None:
+def _check(before: Config, after: Config, pool_id: str | None) -> None:
     for other, rules in before.pools.items():
         if other != pool_id and (other not in after.pools or after.pools[other].version != rules.version):
-            raise UsageError(f"{before.path}: the change would reach pool {shown(other)} too; edit the file by hand")
+            raise UsageError(f"{before.path}: a rewritten copy would change pool {shown(other)}; edit it by hand")

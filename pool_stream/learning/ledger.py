@@ -99,6 +99,7 @@ class _Story:
 class Ledger:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
+        self.since = 0  # earlier drops only show that an item is not let go for the first time
         self.counts: Counter[str] = Counter()
         self._is_indexed = False
         db.executescript(_TABLES)
@@ -128,11 +129,13 @@ class Ledger:
             stories, first_drop = _stories(rows)
             if stories and self.counts[AUDIT]:
                 self._note_for_misses(stories, first_drop)
+            kind = None
             for story in stories:
                 sent, review = story.sent, story.review
+                kind = AUDIT if kind == AUDIT and sent.reason == TIMEOUT else sent.kind
                 if review:
                     took_ms = max(0, review.at - sent.first_recalled_at)
-                    about = sent.at, sent.kind, sent.must_review, sent.queue_id, sent.score, sent.version, sent.label
+                    about = sent.at, kind, sent.must_review, sent.queue_id, sent.score, sent.version, sent.label
                     yield *about, review.verdict, review.violating, took_ms
                 else:
                     self.counts["closed" if story.is_closed else "unanswered"] += 1
@@ -147,7 +150,7 @@ class Ledger:
                 weight = None if index or earlier_drop else 1 / sent.probability
                 row = sent.at, sent.version, weight, _verdict(stories[index:])
                 self.db.execute("INSERT INTO audits VALUES (?,?,?,?)", row)
-        if earlier_drop and first.probability is None and _verdict(stories):
+        if earlier_drop and earlier_drop.at >= self.since and first.probability is None and _verdict(stories):
             self.db.execute("INSERT INTO returns VALUES (?,?,?)", (earlier_drop.at, earlier_drop.version, first.at))
 
 

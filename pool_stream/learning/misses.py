@@ -6,6 +6,7 @@ Of those, some came back and were found after all. They are known one by one, an
 """
 
 import sqlite3
+from math import inf
 
 from msgspec import Struct
 
@@ -27,12 +28,21 @@ AND EXISTS (SELECT 1 FROM audits WHERE at BETWEEN r.dropped_at AND r.dispatched_
 """
 
 
+# The ranking's own finds, from the time that the sample is about: it may have been set up later than the pool.
+_FOUND = """
+SELECT min(at), total(violating) FROM reviews
+WHERE version IN (SELECT DISTINCT version FROM audits) AND at <= ? AND kind != 'audit'
+"""
+
+
 class Missed(Struct, kw_only=True):
     estimate: float
     low: float
     high: float
     is_rough: bool
+    since: str  # the first dispatch that was reviewed under rules with an audit
     until: str  # the last draw
+    found: int  # by the ranking, in that time
     items: int  # that were let go, as the sample has it
     sample: int  # the audits that count, and have a review
     sample_violations: int
@@ -48,18 +58,22 @@ def estimate(db: sqlite3.Connection) -> Missed | None:
     if not answered:
         return None
     (found_later,) = db.execute(_FOUND_LATER).fetchone()
+    since, found = db.execute(_FOUND, [until]).fetchone()
+    most = items if counting == audits else inf  # with repeats, `items` is itself an estimate
     scale = items / answered_items
     low, high = intervals.of_weighted_count(total, squares, largest)
 
     def missed(let_go: float) -> float:
-        return round(float(max(hits, min(scale * let_go, items) - found_later)), 1)
+        return round(float(max(hits, min(scale * let_go, most) - found_later)), 1)
 
     return Missed(
         estimate=missed(total),
         low=missed(low),
         high=missed(high),
         is_rough=hits < ENOUGH_VIOLATIONS,
+        since=format_time(since or until),
         until=format_time(until),
+        found=round(found),
         items=round(items),
         sample=answered,
         sample_violations=round(hits),

@@ -96,14 +96,17 @@ class _Reading:
             raise UsageError("--to must be later than --from")
         notes = self._note_retention({"dispatches": queues, "outcomes": outcomes, "drops": drops})
 
-        for _, messages in self._batches("dispatches", queues, self._until):
+        for _, messages in self._batches("dispatches", queues, self._since, self._until):
             self._ledger.add_dispatches(list(self._dispatches(messages)))
         decoders = input_decoders(self._config)
-        for partition, messages in self._batches("outcomes", outcomes, LAST_TIME_MS):
+        for partition, messages in self._batches("outcomes", outcomes, self._since, LAST_TIME_MS):
             decoded = decoders[partition.topic].decode(messages)
             self._unreadable += len(decoded.refused)
             self._ledger.add_outcomes(self._outcomes(decoded.records))
-        for _, messages in self._batches("drops", drops, self._until):
+        # What was dropped shortly before the range may be let go again in it, by a restore too.
+        self._ledger.since = self._since
+        drops_since = self._since - (self._rules.max_age_ms if self._ledger.counts[AUDIT] else 0)
+        for _, messages in self._batches("drops", drops, drops_since, self._until):
             for message in messages:
                 self._take_drops(message)
         if self._unreadable:
@@ -131,8 +134,10 @@ class _Reading:
                 notes.append(f"Kafka may have removed {what} from before {at}. For whole figures, give --from {at}.")
         return notes
 
-    def _batches(self, what: str, partitions: list[Partition], until: int) -> Iterator[tuple[Partition, list[Message]]]:
-        since = self._since - _CLOCK_MARGIN_MS
+    def _batches(
+        self, what: str, partitions: list[Partition], since: int, until: int
+    ) -> Iterator[tuple[Partition, list[Message]]]:
+        since -= _CLOCK_MARGIN_MS
         starts = Position(since if since > 0 else None).resolve(self._cluster, partitions)
         ends = self._cluster.ends(partitions)
         if until + _CLOCK_MARGIN_MS < LAST_TIME_MS:
@@ -178,9 +183,9 @@ class _Reading:
         except (ValueError, RecursionError):
             self._unreadable += 1
             return
-        if batch.pool_id == self._rules.pool_id and self._since <= at < self._until:
+        if batch.pool_id == self._rules.pool_id and at < self._until:
             let_go = [drop for drop in batch.drops if drop.reason in ("evicted", "expired")]
-            self._ledger.counts.update(drop.reason for drop in let_go)
+            self._ledger.counts.update(drop.reason for drop in let_go if at >= self._since)
             self._ledger.add_drops(DropRow(drop.item_id, at, batch.rules_version) for drop in let_go)
 
 

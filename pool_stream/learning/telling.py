@@ -42,8 +42,10 @@ def summary(findings: Findings) -> list[str]:
     if findings.reviewed < ENOUGH_REVIEWS:
         sentences[0] += " That is too few reviews to tell much."
     if findings.missed:
-        sentences.append(_missed(findings, findings.missed))
-    if more := findings.more_reviews:
+        sentences.append(_missed(findings.missed))
+    if not (findings.evicted or findings.expired or findings.missed):
+        sentences.append("No item was evicted or expired, so more reviews would only find the same ones sooner.")
+    elif more := findings.more_reviews:
         rough = " That rests on too few verdicts to plan by." if more.is_rough else ""
         sentences.append(
             f"10% more reviews ({more.reviews:,}) would find about {more.estimate:,.0f} more "
@@ -59,7 +61,7 @@ def tables(findings: Findings) -> Iterator[Table]:
         ["Sent", "Reviewed", "Closed unreviewed", "No outcome", "Evicted", "Expired"],
         [[f"{count:,}" for count in (*counts, findings.evicted, findings.expired)]],
         text_columns=0,
-        caption="Evicted and expired items were not sent. One that was dropped several times counts each time.",
+        caption="Evicted and expired items were not sent. Each drop counts, also one that a restore repeats.",
     )
     if findings.missed:
         yield _sample(findings.missed)
@@ -80,10 +82,11 @@ def charts(findings: Findings) -> Iterator[Chart]:
     if missed := findings.missed:
         chart = pygal.Bar(**settings([_FOUND, _MISSED]), show_legend=False, print_values=False)
         chart.x_labels = ["found", "missed, at least", "missed, estimate", "missed, at most"]
-        values = [_found_by_ranking(findings), missed.low, missed.estimate, missed.high]
+        values = [missed.found, missed.low, missed.estimate, missed.high]
         colours = [_FOUND, "#f0c4a4", _MISSED, "#f0c4a4"]
         chart.add("", [{"value": round(value), "color": colour} for value, colour in zip(values, colours, strict=True)])
-        yield drawn("Violations found and missed", chart, "The pale bars are the ends of the 95% interval.")
+        caption = f"By the ranking, {_span(missed)}. The pale bars are the ends of the 95% interval."
+        yield drawn("Violations found and missed", chart, caption)
     if findings.by_score:
         bands = findings.by_score[::-1]
         chart = pygal.Bar(**settings([_FOUND]), show_legend=False, x_title="score")
@@ -96,11 +99,11 @@ def charts(findings: Findings) -> Iterator[Chart]:
         yield _over_time(findings)
 
 
-def _missed(findings: Findings, missed: Missed) -> str:
-    found = _found_by_ranking(findings)
+def _missed(missed: Missed) -> str:
+    found = missed.found
     sentence = (
         f"About {missed.estimate:,.0f} violations were missed (with 95% confidence, {missed.low:,.0f} to "
-        f"{missed.high:,.0f}), among some {missed.items:,} flagged items that the pool let go."
+        f"{missed.high:,.0f}), among some {missed.items:,} flagged items that the pool let go {_span(missed)}."
     )
     if missed.is_rough:
         return (
@@ -112,8 +115,8 @@ def _missed(findings: Findings, missed: Missed) -> str:
     return sentence
 
 
-def _found_by_ranking(findings: Findings) -> int:
-    return sum(row.violations for row in findings.by_kind if row.name != AUDIT)
+def _span(missed: Missed) -> str:
+    return f"from {_minute(missed.since)} to {_minute(missed.until)} UTC"
 
 
 def _sample(missed: Missed) -> Table:
@@ -129,7 +132,7 @@ def _sample(missed: Missed) -> Table:
         ["Items", "Count"],
         [[name, f"{count:,}"] for name, count in rows.items()],
         caption=(
-            f"It is a random sample of what was evicted or expired up to {_minute(missed.until)} UTC. "
+            f"It is a random sample of what was evicted or expired {_span(missed)}. "
             "It can't see content that nothing flagged."
         ),
     )

@@ -130,6 +130,7 @@ class Rank(Struct):
 
 class RankReply(Reply, kw_only=True):
     ahead: int = 0
+    has_it: bool = False
 
 
 class Survey(Struct):

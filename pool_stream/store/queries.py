@@ -118,12 +118,12 @@ def look_up(pool: StoredPool, item_ids: Sequence[str], journal: tuple[str, int] 
     return found
 
 
-def rank(pool: StoredPool, item: Item) -> Job[int]:
-    """1 for the item that leaves next."""
+def rank(pool: StoredPool, item: Item) -> Job[tuple[int, bool]]:
+    """1 for the item that leaves next; and whether it is in its order, as one that only the audit keeps is not."""
     (key,) = codec.fields_of([item.item_id])
     request = messages.Rank(item.order, ranking.orders_ahead_of(item), item.priority, codec.place_of(item) + key)
     replies = yield from ask([shard.call(scripts.RANK, request) for shard in pool.shards])
-    return 1 + sum(reply.ahead for reply in replies)
+    return 1 + sum(reply.ahead for reply in replies), any(reply.has_it for reply in replies)
 
 
 def held_ids(pool: StoredPool) -> Iterator[list[str]]:

@@ -23,9 +23,10 @@ def verdict(dispatch, word, after=1000):
     return OutcomeRow(dispatch.item_id, dispatch.at + after, dispatch.dispatch_id, False, word, word == "remove")
 
 
-def findings(dispatches, outcomes, drops=(), label=None):
+def findings(dispatches, outcomes, drops=(), label=None, since=0):
     with closing(sqlite3.connect("")) as db:
         ledger = Ledger(db)
+        ledger.since = T0 + since
         ledger.add_dispatches(dispatches)
         ledger.add_outcomes(outcomes)
         ledger.add_drops(DropRow(item_id, T0 + at, "v1") for item_id, at in drops)
@@ -60,6 +61,27 @@ def test_a_violation_that_came_back_and_was_found_is_not_missed():
     drops = [("came back", 4), ("came back", 6), ("came back before the draw", 5)]
     missed = findings(dispatches, [verdict(one, "remove") for one in dispatches], drops).missed
     assert (missed.estimate, missed.found_later) == (9, 1)
+
+
+def test_what_was_first_let_go_before_the_range_is_neither_counted_nor_taken_off():
+    dispatches = [sent("new", 10, chance=0.1), sent("old", 10, chance=0.1), sent("came back", 20)]
+    drops = [("old", 1), ("came back", 1), ("came back", 7)]
+    missed = findings(dispatches, [verdict(one, "remove") for one in dispatches], drops, since=5).missed
+    assert (missed.estimate, missed.found_later) == (10, 0)
+    assert missed.high > missed.items
+
+
+def test_misses_are_set_against_the_ranking_s_own_finds_while_there_was_an_audit():
+    before = [sent(f"before {n}", n)._replace(version="no audit") for n in range(90)]
+    audit, retry = sent("audited", 200, chance=0.1), sent("audited", 201, reason="timeout")
+    reviewed = [*before, sent("during", 100), retry, sent("last", 300, chance=1), sent("after", 400)]
+    found = findings([*reviewed, audit], [verdict(one, "remove") for one in reviewed])
+    assert (found.violations, found.missed.found, found.missed.estimate) == (94, 1, 11)
+
+
+def test_more_reviews_are_not_said_to_find_more_when_nothing_was_dropped():
+    found = findings([sent("a")], [verdict(sent("a"), "remove")])
+    assert "only find the same ones sooner" in telling.summary(found)[-1]
 
 
 def test_an_audit_with_no_review_is_taken_to_be_like_the_others_unless_its_retry_has_one():

@@ -82,6 +82,28 @@ def test_it_fits_several_labels_and_writes_a_file_that_does_better_and_changes_n
     assert command(*TUNE, "--risk", "signal", "trust-level", "noise", "--json")["proposal"] is None
 
 
+def test_a_proposal_scores_whatever_numbers_come_later_and_outlasts_a_stray_one(command):
+    chance = random.Random(1)
+    rows = ["item_id,signal,created,bad", "stray,-9999,0,0"]
+    for number in range(2000):
+        bad = chance.random() < 0.1
+        rows.append(f"{number},{chance.betavariate(2 + 3 * bad, 4)},{chance.gauss(1.79e9 + 3e6 * bad, 3e6)},{int(bad)}")
+    Path("trace.csv").write_text("\n".join(rows))
+    gain = command(*TUNE, "--risk", "signal", "created", "--write", "new.yaml", "--json")["gain"]
+    assert gain["tuned"] > 3 * gain["present"]
+    Path("later.csv").write_text("item_id,signal,created\na,,\nb,-1,-5\nc,1.002,1e18")
+    command("score", "later.csv", "--pool", "video", "-c", "new.yaml")
+
+
+def test_labels_that_never_change_are_named(command):
+    write_trace(1000)
+    assert "No item's 'signal' rises" in command(*TUNE, "--risk", "noise", "--reach", "signal")
+    Path("trace.csv").write_text("\n".join(["item_id,noise,bad", *(f"{n},0.5,{n % 2}" for n in range(1000))]))
+    assert "one value for all items" in command(*TUNE, "--risk", "noise")
+    Path("trace.csv").write_text("item_id,noise,bad\n1,1e300,1")
+    assert "as large as 1e+300" in command(*TUNE, "--risk", "noise", status=2)
+
+
 def test_verdicts_that_no_label_explains_give_no_proposal_and_no_file(command):
     write_trace(truth=lambda bad, chance: int(chance.random() < 0.1))
     assert "no proposal" in command(*TUNE, "--risk", "signal", "trust-level", "--write", "new.yaml")

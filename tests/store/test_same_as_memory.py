@@ -270,7 +270,8 @@ class Twins:
         for name in MEMORIES:
             assert survey.memories[name] == sum(len(getattr(memory, name)) for memory in self.memory)
         if held and not survey.sampled:
-            assert run(queries.rank(self.redis.stored, known.items[held[len(held) // 2].item_id])) == len(held) // 2 + 1
+            middle = len(held) // 2
+            assert run(queries.rank(self.redis.stored, known.items[held[middle].item_id])) == (middle + 1, True)
         assert survey.size == sum(memory.size for memory in self.memory) >= len(held) - len(survey.sampled)
         samples = [memory.sample for memory in self.memory]
         assert survey.sampled == {entry.item_id for one in samples for entry in (*one.candidates, *one.drawn)}

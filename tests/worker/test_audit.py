@@ -142,6 +142,9 @@ def test_what_expires_is_audited_too_but_not_what_is_withdrawn(deployment):
 
     deployment.change(paused=True).wait_for_state("paused")
     spared = let_five_expire("second")
+    assert "random sample" in " ".join(deployment.command("explain", "video", spared).stdout.split())
+    deployment.change(max_age="1h").send([recall(spared, 9)])
+    wait_for(lambda: "number 1 of 1" in deployment.command("explain", "video", spared).stdout, "its return")
     deployment.send([{"pool_id": "video", "item_id": spared, "action": "withdraw"}])
     wait_for(lambda: deployment.drops(reason="withdrawn"), "the withdrawal")
     earn_an_audit("paying again")

@@ -129,7 +129,7 @@ def _has_forgotten_withdrawal(held: Held | None, withdrawals: list[Recalled]) ->
 
 
 def _waiting(rules: PoolRules, evidence: Evidence, held: Held, item: Item, now: int) -> Fate:
-    if held.is_sampled and not item.must_review:
+    if held.is_sampled:
         return Fate(
             "waiting",
             f"The pool would have evicted it or let it expire, with score {item.score:g}, but it is in the audit's "

@@ -27,7 +27,7 @@ def _look(stores: Stores, rules: PoolRules, evidence: Evidence) -> None:
     (copy, survey) = readable_copy(stores, rules)
     known = run(queries.look_up(copy, [item_id]))
     item = known.items.get(item_id)
-    rank = run(queries.rank(copy, item)) if item else None
+    rank, is_in_order = run(queries.rank(copy, item)) if item else (None, False)
     now = wall_clock()
     evicted = known.evicted.get(item_id)
     is_remembered = rules.remember and evicted and not ranking.is_expired(rules, evicted, now)
@@ -53,7 +53,7 @@ def _look(stores: Stores, rules: PoolRules, evidence: Evidence) -> None:
         kept_for=latest.as_sent if latest else None,
         awaits_retry=latest is not None and latest.progress is Progress.OPEN and reopening.may_retry(rules, mark),
         has_withdrawal=mark.withdrawal is not None,
-        is_sampled=item_id in survey.sampled,
+        is_sampled=item_id in survey.sampled and not is_in_order,
         floods=bounds.floods(copy, survey, now),
     )
     if survey.backfills:

@@ -14,6 +14,7 @@ import numpy as np
 from pool_stream.domain.formula.compiler import compile_scorer
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.times import format_duration
+from pool_stream.domain.wording import shown
 from pool_stream.learning.proposal import Gain, Proposal, Tuning
 from pool_stream.learning.tuning import judging
 from pool_stream.learning.tuning.records import Flags, Records
@@ -49,7 +50,7 @@ def tune(
         present=_describe(world.rules, world.rules),
         notes=list(setup.assumptions),
     )
-    if lack := _what_is_lacking(tuning, world):
+    if lack := _what_is_lacking(tuning, world) or _what_never_changes(records):
         tuning.answer = lack
         return tuning
 
@@ -96,6 +97,17 @@ def _what_is_lacking(tuning: Tuning, world: World) -> str | None:
             f"There are too few verdicts: {tuning.violations:,} violating and {cleared:,} cleared. "
             f"It takes {MIN_OF_EACH} of each, and hundreds for a clear result."
         )
+    return None
+
+
+def _what_never_changes(records: Records) -> str | None:
+    if records.reach_label and not records.most_benefits().any():
+        return (
+            f"No item's {shown(records.reach_label)} rises after its first record, so there are no later views to "
+            "prevent. Give traffic that has the updates, or leave out --reach."
+        )
+    if not records.reach_label and not np.ptp(records.last_risks, axis=0).any():
+        return "Each --risk label has one value for all items, so it can't tell them apart."
     return None
 
 

@@ -17,6 +17,7 @@ from pool_stream.simulation.world import World, stages
 Numbers = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
+_MAX_VALUE = 1e20  # beyond any count or time
 GONE = -1  # as a record's time: it is a withdrawal
 
 
@@ -59,6 +60,9 @@ class Records:
             must_review.append(bool(item and item.must_review))
 
         table = np.array(values, dtype=float).reshape(len(values), len(options))
+        for (label, option), largest in zip(options.items(), np.abs(table).max(axis=0, initial=0), strict=True):
+            if largest > _MAX_VALUE:
+                raise UsageError(f"{option}: {shown(label)} has a value as large as {largest:g}; the limit is 1e+20")
         self.must_review: Flags = np.array(must_review, dtype=bool)
         self.risks: Numbers = table[:, : len(risks)]
         self.reach: Numbers = table[:, -1] if reach else np.zeros(len(values))

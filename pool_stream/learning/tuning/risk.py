@@ -16,22 +16,24 @@ _MAX_ODDS = 9  # so that no one item stands for very many
 
 
 class Scale(Enum):
-    """How a label enters the sum. Each has its text in a formula."""
+    """How a label enters the sum. Each has its text in a formula, which no number makes fail."""
 
-    PROBABILITY = "log((0.001 + {0}) / (1.001 - {0}))"
-    COUNT = "log1p({0})"
+    PROBABILITY = "log(max(0.001, {0}) / max(0.001, 1 - {0}))"
+    COUNT = "log1p(max(0, {0}))"
     PLAIN = "{0}"
 
     @classmethod
     def of(cls, values: Numbers) -> "Scale":
-        if values.min() < 0 or np.isin(values, (0, 1)).all():
+        low, high = np.quantile(values, (0.01, 0.99), method="nearest")  # a classifier that fails may write -9999
+        if low < 0 or np.isin(values, (0, 1)).all():
             return cls.PLAIN
-        return cls.PROBABILITY if values.max() <= 1 else cls.COUNT
+        return cls.PROBABILITY if high <= 1 else cls.COUNT
 
     def apply(self, values: Numbers) -> Numbers:
         if self is Scale.PROBABILITY:
-            return np.log((0.001 + values) / (1.001 - values))
-        return np.log1p(values) if self is Scale.COUNT else values
+            logits: Numbers = np.log(np.maximum(0.001, values) / np.maximum(0.001, 1 - values))
+            return logits
+        return np.log1p(np.maximum(0, values)) if self is Scale.COUNT else values
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +59,8 @@ class Risk:
             for label, scale, weight in zip(self.labels, self.scales, self.weights, strict=True)
             if weight
         ]
-        total = f"{0 - self.intercept:g}{''.join(terms)}"
-        # Nothing else bounds such a label, and an overflow would make its recall a dead letter.
-        return f"1 / (1 + exp({f'min({_MAX_LOGIT}, {total})' if Scale.PLAIN in self.scales else total}))"
+        total = f"{0 - self.intercept:.12g}{''.join(terms)}"
+        return f"1 / (1 + exp(min({_MAX_LOGIT}, {total})))"  # an overflow would make a recall a dead letter
 
 
 class Learner:
@@ -75,7 +76,9 @@ class Learner:
         weights, intercept = self._fit(self._features, among)
         if self._scales == (Scale.PROBABILITY,) and weights[0] > 0:
             return Risk(labels, self._scales)
-        return Risk(labels, self._scales, tuple(float(f"{weight:.2g}") for weight in weights), round(intercept, 1))
+        rounded = tuple(float(f"{weight:.2g}") for weight in weights)
+        intercept += float((weights - rounded) @ self._features.mean(axis=0))
+        return Risk(labels, self._scales, rounded, round(intercept, 1))
 
     def expected(self, among: Flags, resample: np.random.Generator | None = None) -> Numbers:
         """How many violations each of these items stands for, by their own verdicts. The others get 0.

@@ -7,5 +7,5 @@
 if not state then
   return reply('empty')
 end
-local ahead = count_above(order_named(request.order), request.score, request.member)
-return reply('ok', { ahead = total_size(request.orders_ahead) + ahead })
+local ahead, has_it = count_above(order_named(request.order), request.score, request.member)
+return reply('ok', { ahead = total_size(request.orders_ahead) + ahead, has_it = has_it })

@@ -150,6 +150,7 @@ local function order_highest(order, skip, wanted)
   return members
 end
 
+-- Also returns whether the order has that member.
 local function count_above(order, score, member)
   local home, above = segment_of(order.segments, score, member), 0
   for i = #order.segments, 1, -1 do
@@ -171,7 +172,7 @@ local function count_above(order, score, member)
       high = middle
     end
   end
-  return above + low
+  return above + low, redis.call('ZRANGE', key, low, low, 'REV')[1] == member
 end
 
 local function move_top(order, from, to, wanted)
