@@ -169,7 +169,7 @@ GUARDS = [
     Guard(
         "settling spares a later recall",
         "domain/pool/lifecycle.py",
-        "if held and (held.follows or held.recalled_at < settlement.until):",
+        "if held and (is_dispatch if held.follows else held.recalled_at < settlement.until):",
         "if held:",
         POOL + "test_settling_spares_a_recall_that_is_no_duplicate",
         r"At index 0 diff: \[\] != \['x'\]",
