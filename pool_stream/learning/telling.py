@@ -89,11 +89,11 @@ def charts(findings: Findings) -> Iterator[Chart]:
         yield drawn("Violations found and missed", chart, caption)
     if findings.by_score:
         bands = findings.by_score[::-1]
-        chart = pygal.Bar(**settings([_FOUND]), show_legend=False, x_title="score")
-        chart.x_labels = [row.name for row in bands]
+        chart = pygal.Bar(**settings([_FOUND]), show_legend=False, x_title="score, from")
+        chart.x_labels = [row.name.partition(" to ")[0] for row in bands]
         chart.add("", [{"value": 100 * row.precision, "color": _PALE if row.is_rough else _FOUND} for row in bands])
         pale = " A pale bar rests on too few verdicts." if any(row.is_rough for row in bands) else ""
-        caption = f"Bars that rise with the score show that it points to violations.{pale}"
+        caption = f"Rising bars show a score that points to violations. Weighing views flattens them.{pale}"
         yield drawn("Share of reviews that found a violation, %", chart, caption)
     if len(findings.timeline) > 1:
         yield _over_time(findings)

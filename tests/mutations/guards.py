@@ -21,7 +21,6 @@ CHECKPOINTS = "store/test_checkpoints.py::"
 REOPENING = "domain/test_reopening.py::"
 MODEL = "domain/test_follow_up_model.py::test_random_runs_keep_every_promise"
 AFTER = "worker/test_after_dispatch.py::"
-TWINS = "store/test_same_as_memory.py::test_they_retry_look_again_and_cancel_alike"
 TRUNCATION = "worker/test_truncation.py::"
 
 SENT_TWICE = r"Differing items: \{'\d+': 2\} != \{'\d+': 1\}"
@@ -499,8 +498,8 @@ GUARDS = [
         "store/lua/sweep.lua",
         "    picks.outcomes = math.max(1, picks.journal - 1)\n",
         "",
-        TWINS,
-        "outcomes:o:0:1",
+        STORE + "test_a_pool_that_retries_passes_an_outcome_only_with_its_dispatch",
+        r"\(0, 1\)",
     ),
     Guard(
         "audit: newcomers that never reach the store count among those let go",

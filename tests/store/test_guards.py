@@ -20,6 +20,7 @@ from tests.support.pools import (
     T0,
     RedisPool,
     dispatch,
+    following,
     outcome,
     overtaken,
     recall,
@@ -161,6 +162,15 @@ def test_the_journal_is_passed_only_with_a_horizon_that_covers_its_marks(link, n
     assert (mark.cursors[JOURNAL], mark.horizon) == (0, 0)
     mark = restore_point(pool, T0 + 16_000)
     assert (mark.cursors[JOURNAL], mark.cursors[OUTCOMES], mark.horizon) == (1, 1, line.until)
+
+
+def test_a_pool_that_retries_passes_an_outcome_only_with_its_dispatch(link, name):
+    pool = RedisPool(link, name, following(dedup_ttl_ms=60_000))
+    pool.admit([recall("x")])
+    pool.settle([dispatch(pool.top()[0], T0, dedup_ttl_ms=60_000, follows=True)])
+    pool.record([outcome("x", T0 + 1)])
+    points = [restore_point(pool, T0 + at) for at in (0, 20_000, 21_000, 200_000, 201_000)]
+    assert {(point.cursors[JOURNAL], point.cursors[OUTCOMES]) for point in points if point} == {(0, 0), (1, 1)}
 
 
 def test_a_backfill_lowers_the_restore_point(link, name):
