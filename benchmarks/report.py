@@ -16,7 +16,7 @@ from confluent_kafka import Producer
 
 from pool_stream.config.loader import load
 from pool_stream.demo.servers import LocalKafka
-from pool_stream.domain.pool.state import Item
+from pool_stream.domain.pool.state import Drop, Item
 from pool_stream.kafka.topics import Cluster
 from pool_stream.store.outbox import Dropped
 from pool_stream.worker.dispatch import output
@@ -36,12 +36,12 @@ def write_history(config, dispatches):
         ids = {number: f"{number * 0x9E3779B97F4A7C15 % 2**64:016x}" for number in range(first, first + BATCH)}
         items = [Item(one, n * 0.618 % 1, False, 0, at - n % 999, at, {"author": one}, b"") for n, one in ids.items()]
         audits = {item.item_id: 1 / AUDIT_EVERY for item in items[::AUDIT_EVERY]}
-        for record in output.dispatches(rules, [(item, "a", f"d{item.item_id}") for item in items], at, audits):
+        for record in output.dispatches(rules, [(item, "a", f"d{item.item_id}") for item in items], at, audits=audits):
             producer.produce(record.topic, record.value, timestamp=at)
         for number, one in ids.items():
             outcome = OUTCOME % (one.encode(), one.encode(), b"keep" if number % VIOLATING_EVERY else b"remove")
             producer.produce(topics.outcomes[0].topic, outcome, timestamp=at + 1500)
-        drops = Dropped(at, rules.version, [(f"x{one}", "evicted", 0.1, at, False) for one in ids.values()])
+        drops = Dropped(at, rules.version, [Drop(f"x{one}", "evicted", 0.1, at, False) for one in ids.values()])
         for record in output.drops(topics.drops, "video", [drops]):
             producer.produce(record.topic, record.value, timestamp=at)
         while len(producer) > 50_000:

@@ -16,7 +16,7 @@ from confluent_kafka import Producer
 
 from pool_stream.config.loader import load
 from pool_stream.demo.servers import LocalKafka, LocalRedis
-from pool_stream.domain.pool.state import Item
+from pool_stream.domain.pool.state import Drop, Item
 from pool_stream.kafka.topics import Cluster
 from pool_stream.store.outbox import Dropped
 from pool_stream.worker.dispatch import output
@@ -44,7 +44,7 @@ def write_history(config, records):
             producer.produce(record.topic, record.value, timestamp=at)
             outcome = {"pool_id": "video", "item_id": item_id, "dispatch_id": f"d{item_id}"}
             producer.produce(topics.outcomes[0].topic, json.dumps(outcome), timestamp=at + 1500)
-        drops = Dropped(at, rules.version, [(item_id, "evicted", 0.5, at, False) for item_id in dropped])
+        drops = Dropped(at, rules.version, [Drop(item_id, "evicted", 0.5, at, False) for item_id in dropped])
         for record in output.drops(topics.drops, "video", [drops]):
             producer.produce(record.topic, record.value, timestamp=at)
         while len(producer) > 50_000:
