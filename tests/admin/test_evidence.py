@@ -51,7 +51,7 @@ def test_updates_remembering_and_a_flood_show_in_every_command(deployment, cli):
     site.send("view-counts", [{"id": "slow", "n": 1}, {"id": "unflagged", "n": 5}])
     site.send("scores", [post("lost", 0.01), post("slow", 0.1), *(post(f"real-{n}", 0.5) for n in range(30))])
     site.send("reports", [{"post": "slow", "user": user} for user in (LONG_ID, LONG_ID + 1, str(LONG_ID))])
-    assert "The pool remembers it, with score 0.3." in cli("explain", "posts", "slow").out
+    assert "The pool remembers it, with score 3." in cli("explain", "posts", "slow").out
     site.send("view-counts", [{"id": "slow", "n": 2}, {"id": "slow", "n": 999_990}])
 
     slow = site.explain("slow")
@@ -67,7 +67,7 @@ def test_updates_remembering_and_a_flood_show_in_every_command(deployment, cli):
     site.send("scores", [post(f"spam-{n}", 0.9, SPAMMER) for n in range(220)])
     posts = cli("status", "--json").json["pools"]["posts"]
     assert (posts["size"], posts["crowded"], posts["crowded_by"]) == (60, 10, {ESCAPED: 200})
-    assert (posts["cutoff_score"], posts["cutoff_order"]) == (0.9, "crowded")
+    assert (posts["cutoff_score"], posts["cutoff_order"]) == (9, "crowded")
     assert posts["memories"]["evicted"] == {"size": 2, "capacity": 2, "forgotten": 190}  # one of each order
     status = cli("status").out
     for row in (r"crowded 0\.9", r"posts +2 +2\n", r"evicted items +2 +2 +190 +1\n", r"posts +10 +200\n"):

@@ -13,6 +13,7 @@ from pool_stream.cli.app import COMMANDS, app
 HEAVY = {"confluent_kafka", "jinja2", "msgspec", "prometheus_client", "pydantic", "pygal", "redis", "rich", "ruamel"}
 MANUAL = Path(__file__).parents[2] / "docs" / "commands.md"
 ELSEWHERE = {"send": "files.md", "score": "files.md", "simulate": "simulation.md", "verify": "verify.md"}
+ELSEWHERE |= dict.fromkeys(("report", "tune"), "learning.md")
 
 
 def test_help_lists_every_command_and_imports_nothing_heavy():

@@ -85,5 +85,7 @@ def test_the_file_example_prints_what_the_page_shows(tmp_path):
 
 
 def test_every_limit_is_stated():
-    stated = {name: int(value.replace(",", "")) for value, name in found(r"\| ([\d,]+) \| `(\w+)` \|", page("limits"))}
+    stated = {
+        name: float(value.replace(",", "")) for value, name in found(r"\| ([\d,.]+) \| `(\w+)` \|", page("limits"))
+    }
     assert stated == {name: value for name, value in vars(limits).items() if name.isupper() and name != "KIB"}

@@ -11,7 +11,7 @@ from pool_stream.simulation import engine
 from pool_stream.simulation.policies import settings_of
 from pool_stream.simulation.request import Request, prepare
 from pool_stream.simulation.study import conduct
-from pool_stream.simulation.trace import mark_truth
+from pool_stream.simulation.truth import set_truth, truth_by_label
 
 START_MS = 2_000_000_000_000
 NO_DISPATCH = {"policy": "fixed", "rate": 0.0001}
@@ -89,7 +89,7 @@ def test_records_wait_while_the_pool_is_full_of_must_review_items(world_of):
 def test_only_the_baselines_that_keep_the_score_keep_fairness(world_of):
     records = [record(n, risk=1, views=n, author="one", bad=1) for n in range(20)]
     world = world_of(records, labels={"risk": 0, "views": 0, "author": ""}, fairness={"by": "author", "limit": 2})
-    mark_truth(world.traffic, "bad")
+    set_truth(world.traffic, truth_by_label(world.traffic, "bad"))
     study = conduct(world, "", ["fifo", "view-tiers", "clairvoyant", "uplift-1.05"])
     crowding = {name for name, result in study.policies.items() if result.measures.counts["crowded"]}
     assert crowding == {"configured", "uplift-1.05"}
