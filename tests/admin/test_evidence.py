@@ -70,7 +70,7 @@ def test_updates_remembering_and_a_flood_show_in_every_command(deployment, cli):
     assert (posts["cutoff_score"], posts["cutoff_order"]) == (9, "crowded")
     assert posts["memories"]["evicted"] == {"size": 2, "capacity": 2, "forgotten": 190}  # one of each order
     status = cli("status").out
-    for row in (r"crowded 0\.9", r"posts +2 +2\n", r"evicted items +2 +2 +190 +1\n", r"posts +10 +200\n"):
+    for row in (r"crowded 9", r"posts +2 +2\n", r"evicted items +2 +2 +190 +1\n", r"posts +10 +200\n"):
         assert re.search(row, status), status
     assert f"200  author '{ESCAPED}'" in status
     top = cli("top", "posts", "-n", 60, "--json").json
