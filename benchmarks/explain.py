@@ -7,12 +7,10 @@ a short id of digits, which is the hardest case for the search on bytes.
 import argparse
 import json
 import os
-import subprocess
-import sys
-import time
 
 from benchmarks.harness.checks import require
 from benchmarks.harness.deployment import Deployment
+from benchmarks.harness.processes import measure_command
 from benchmarks.harness.servers import start_servers
 
 RULES = {"labels": {"risk": 0}, "score": "risk", "paused": True}
@@ -23,20 +21,10 @@ RECALL = (
 
 
 def measure(deployment, item_id, fate, recalls):
-    command = [sys.executable, "-m", "pool_stream", "explain", "video", item_id, "--json", "-c", deployment.config.path]
-    started = time.monotonic()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        answer = json.loads(process.stdout.read())
-        _, _, usage = os.wait4(process.pid, 0)
+    answer, cost = measure_command("explain", "video", item_id, "-c", deployment.config.path)
     searched = {topic["topic"]: topic["records"] for topic in answer["searched"]}
     require((answer["fate"], searched[deployment.recalls]) == (fate, recalls), f"a wrong answer: {answer}")
-    return {
-        "fate": fate,
-        "wall_s": round(time.monotonic() - started, 1),
-        "cpu_s": round(usage.ru_utime + usage.ru_stime, 1),
-        "peak_memory_mb": usage.ru_maxrss // 1024,
-        "load": round(os.getloadavg()[0], 1),
-    }
+    return {"fate": fate, **cost, "load": round(os.getloadavg()[0], 1)}
 
 
 def main():

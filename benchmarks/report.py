@@ -5,8 +5,6 @@ The history is written straight to a broker of its own. Half of the records are 
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,6 +12,7 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
+from benchmarks.harness.processes import measure_command
 from pool_stream.config.loader import load
 from pool_stream.demo.servers import LocalKafka
 from pool_stream.domain.pool.state import Drop, Item
@@ -50,22 +49,12 @@ def write_history(config, dispatches):
 
 
 def measure(path, dispatches):
-    started = time.monotonic()
-    options = ["--json", "--by", "author", "--report", path.with_name("report.html"), "-c", path]
-    with subprocess.Popen(
-        [sys.executable, "-m", "pool_stream", "report", "video", *options], stdout=subprocess.PIPE
-    ) as process:
-        report = json.loads(process.stdout.read())
-        _, _, usage = os.wait4(process.pid, 0)
+    page = path.with_name("report.html")
+    report, cost = measure_command("report", "video", "--by", "author", "--report", page, "-c", path)
     violations = len(range(0, dispatches, VIOLATING_EVERY))
     missed = AUDIT_EVERY * len(range(0, dispatches, VIOLATING_EVERY * AUDIT_EVERY))
     assert (report["reviewed"], report["violations"], report["missed"]["estimate"]) == (dispatches, violations, missed)
-    return {
-        "wall_s": round(time.monotonic() - started),
-        "cpu_s": round(usage.ru_utime + usage.ru_stime),
-        "peak_memory_mb": usage.ru_maxrss // 1024,
-        "written_to_disk_mb": usage.ru_oublock // 2048,
-    }
+    return cost
 
 
 def main(records=10_000_000):

@@ -5,8 +5,6 @@ order; the rest are dispatches and their outcomes. One double dispatch is plante
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,6 +12,7 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
+from benchmarks.harness.processes import measure_command
 from pool_stream.config.loader import load
 from pool_stream.demo.servers import LocalKafka, LocalRedis
 from pool_stream.domain.pool.state import Drop, Item
@@ -53,20 +52,10 @@ def write_history(config, records):
 
 
 def measure(path):
-    started = time.monotonic()
-    command = [sys.executable, "-m", "pool_stream", "verify", "--json", "-c", path]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        report = json.loads(process.stdout.read())
-        _, _, usage = os.wait4(process.pid, 0)
+    report, cost = measure_command("verify", "-c", path)
     found = {kind: finding["count"] for kind, finding in report["violations"].items() if finding["count"]}
     assert (found, report["unjudged"]) == ({"double_dispatch": 1}, {}), report
-    return {
-        "read": report["read"],
-        "wall_s": round(time.monotonic() - started),
-        "cpu_s": round(usage.ru_utime + usage.ru_stime),
-        "peak_memory_mb": usage.ru_maxrss // 1024,
-        "written_to_disk_mb": usage.ru_oublock // 2048,
-    }
+    return {"read": report["read"], **cost}
 
 
 def main(records=10_000_000):

@@ -1,7 +1,11 @@
 """A process under measurement."""
 
+import json
+import os
 import subprocess
+import sys
 import threading
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -44,6 +48,21 @@ class Measured:
         if self.process.poll() is None:
             self.process.kill()
             self.process.wait()
+
+
+def measure_command(*arguments):
+    """Runs a command of pool-stream to its end. Gives its JSON answer, and what it took."""
+    command = [sys.executable, "-m", "pool_stream", *arguments, "--json"]
+    started = time.monotonic()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        answer = json.loads(process.stdout.read())
+        _, _, usage = os.wait4(process.pid, 0)
+    return answer, {
+        "wall_s": round(time.monotonic() - started, 1),
+        "cpu_s": round(usage.ru_utime + usage.ru_stime, 1),
+        "peak_memory_mb": usage.ru_maxrss // 1024,
+        "written_to_disk_mb": usage.ru_oublock // 2048,
+    }
 
 
 @contextmanager

@@ -1,36 +1,14 @@
-"""The commands run in the test's own process here, which spares each call a start of Python."""
-
-import json
 import socket
-import sys
-from typing import NamedTuple
 
 import pytest
 
-from pool_stream.cli.app import main
-
-
-class Said(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
+from tests.support.commands import run_command
 
 
 @pytest.fixture
 def cli(deployment, capsys, monkeypatch):
-    def run(*arguments, status=0, path=None):
-        capsys.readouterr()
-        command, *rest = map(str, arguments)
-        monkeypatch.setattr(sys, "argv", ["pool-stream", command, "-c", str(path or deployment.path), *rest])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        said = Said(ended.value.code, *capsys.readouterr())
-        assert status in (None, said.status), said
-        return said
+    def run(command, *rest, status=0, path=None):
+        return run_command(monkeypatch, capsys, [command, "-c", path or deployment.path, *rest], status)
 
     return run
 

@@ -1,6 +1,5 @@
 """`tune` and `simulate --reach`, on made-up traces whose best ranking is known."""
 
-import json
 import random
 import subprocess
 import sys
@@ -8,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from pool_stream.cli.app import main
 from pool_stream.config.loader import load
+from tests.support.commands import run_command
 from tests.support.deployment import now_ms, pool, recall
 
 TUNE = ("tune", "video", "--trace", "trace.csv", "--truth", "bad", "--coverage", "0.1")
@@ -30,12 +29,8 @@ def command(tmp_path, monkeypatch, capsys):
     Path("pool-stream.yaml").write_text(CONFIG)
 
     def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["pool-stream", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        out, err = capsys.readouterr()
-        assert stopped.value.code == status, err
-        return json.loads(out) if "--json" in arguments else " ".join((err if status else out).split())
+        said = run_command(monkeypatch, capsys, arguments, status)
+        return said.json if "--json" in arguments else " ".join((said.err if status else said.out).split())
 
     return run
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from pool_stream.cli import simulate as command
-from pool_stream.cli.app import main
 from pool_stream.simulation.policies import POLICIES, RETRY, WITHOUT
 from pool_stream.simulation.scenario import BUILT_IN, load_scenario
+from tests.support.commands import run_command
 from tests.support.deployment import Deployment, now_ms, pool, recall
 
 SHORT = ("--duration", "5m", "--reviewers", "10")
@@ -25,12 +25,8 @@ def simulate(tmp_path, monkeypatch, capsys):
     monkeypatch.delenv("POOL_STREAM_CONFIG", raising=False)
 
     def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["pool-stream", "simulate", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        out, err = capsys.readouterr()
-        assert stopped.value.code == status, err
-        return err if status else json.loads(out) if "--json" in arguments else out
+        said = run_command(monkeypatch, capsys, ["simulate", *arguments], status)
+        return said.err if status else said.json if "--json" in arguments else said.out
 
     return run
 
