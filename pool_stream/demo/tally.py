@@ -64,7 +64,7 @@ class _Inputs:
         self.named_by[source].add(record.item_id)
 
 
-def count_topics(cluster: Cluster, pool: StoredPool, violating: Set[str] = frozenset()) -> Tally:
+def count_topics(cluster: Cluster, pool: StoredPool, violating: Set[str]) -> Tally:
     topics = cluster.config.topics
     inputs = _read_inputs(cluster, pool.rules.pool_id)
     recalled = inputs.recalls

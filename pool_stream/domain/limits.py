@@ -58,3 +58,4 @@ MAX_RECALLS = 5_000_000  # all are held in memory
 MAX_ROUNDS = 3_000_000
 MAX_REVIEWERS = 1_000_000
 MAX_RISK_LABELS = 20  # of `tune`
+MAX_TUNED_VALUE = 1e20  # beyond any count or time

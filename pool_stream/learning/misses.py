@@ -10,6 +10,7 @@ from math import inf
 
 from msgspec import Struct
 
+from pool_stream.domain.pool.auditing import AUDIT
 from pool_stream.domain.times import format_time
 from pool_stream.learning import intervals
 
@@ -26,12 +27,10 @@ _FOUND_LATER = """
 SELECT count(*) FROM returns r WHERE version IN (SELECT DISTINCT version FROM audits)
 AND EXISTS (SELECT 1 FROM audits WHERE at BETWEEN r.dropped_at AND r.dispatched_at)
 """
-
-
 # The ranking's own finds, from the time that the sample is about: it may have been set up later than the pool.
 _FOUND = """
 SELECT min(at), total(violating) FROM reviews
-WHERE version IN (SELECT DISTINCT version FROM audits) AND at <= ? AND kind != 'audit'
+WHERE version IN (SELECT DISTINCT version FROM audits) AND at <= ? AND kind != ?
 """
 
 
@@ -58,7 +57,7 @@ def estimate(db: sqlite3.Connection) -> Missed | None:
     if not answered:
         return None
     (found_later,) = db.execute(_FOUND_LATER).fetchone()
-    since, found = db.execute(_FOUND, [until]).fetchone()
+    since, found = db.execute(_FOUND, [until, AUDIT]).fetchone()
     most = items if counting == audits else inf  # with repeats, `items` is itself an estimate
     scale = items / answered_items
     low, high = intervals.of_weighted_count(total, squares, largest)

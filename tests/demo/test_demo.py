@@ -65,7 +65,7 @@ def test_the_summary_notices_broken_promises(deployment):
     deployment.configure({"video": pool()}).send(map(recall, ["twice", "vanished"]))
     run(upkeep.position(deployment.stored(), Positioning(create=True), now_ms()))
     deployment.send([{"item_id": "twice", "queue_id": "q", "score": 1}] * 2, f"{deployment.name}.video.q")
-    tally = count_topics(deployment.cluster, deployment.stored())
+    tally = count_topics(deployment.cluster, deployment.stored(), violating=set())
     assert (tally.items, tally.dispatched_twice, tally.vanished) == (2, 1, 1)
 
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from pool_stream.domain.errors import UsageError
 from pool_stream.domain.formula.labels import Kind, kind_of
+from pool_stream.domain.limits import MAX_TUNED_VALUE
 from pool_stream.domain.pool.state import Item
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.wording import shown
@@ -17,7 +18,6 @@ from pool_stream.simulation.world import World, stages
 Numbers = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
-_MAX_VALUE = 1e20  # beyond any count or time
 GONE = -1  # as a record's time: it is a withdrawal
 
 
@@ -61,8 +61,10 @@ class Records:
 
         table = np.array(values, dtype=float).reshape(len(values), len(options))
         for (label, option), largest in zip(options.items(), np.abs(table).max(axis=0, initial=0), strict=True):
-            if largest > _MAX_VALUE:
-                raise UsageError(f"{option}: {shown(label)} has a value as large as {largest:g}; the limit is 1e+20")
+            if largest > MAX_TUNED_VALUE:
+                raise UsageError(
+                    f"{option}: {shown(label)} has a value as large as {largest:g}; the limit is {MAX_TUNED_VALUE:g}"
+                )
         self.must_review: Flags = np.array(must_review, dtype=bool)
         self.risks: Numbers = table[:, : len(risks)]
         self.reach: Numbers = table[:, -1] if reach else np.zeros(len(values))
