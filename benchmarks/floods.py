@@ -20,12 +20,9 @@ from benchmarks.harness.checks import require
 from benchmarks.harness.deployment import Deployment, require_no_doubles, sending
 from benchmarks.harness.processes import in_background
 from benchmarks.harness.program import Program
-from benchmarks.workloads import RULES, videos
+from benchmarks.workloads import ACCUMULATE, EVIDENCE_LABELS, FAIRNESS, RULES, videos, with_evidence
 from pool_stream.store import queries
 
-LABELS = RULES["video"]["labels"] | {"author": "", "reporters": 0, "urgent": False}
-FAIRNESS = {"by": "author", "limit": 20}
-ACCUMULATE = {"reporters": "distinct", "reports": "count", "risk": "max"}
 FEATURES = {
     "none": {},
     "accumulate, three labels": {"accumulate": ACCUMULATE, "remember": 0},
@@ -50,7 +47,7 @@ def _spam(program, servers, shards, is_paused):
     size = program.scaled(50_000)
     real = {f"real-{number}" for number in range(4000)}
     floods = {"equal": lambda _: 2, "random": lambda _: 1 + chance.random(), "rising": lambda n: 1 + 2 * n / size}
-    rules = sending(200, labels=LABELS, capacity=5000, shards=shards, fairness=FAIRNESS, paused=is_paused)
+    rules = sending(200, labels=EVIDENCE_LABELS, capacity=5000, shards=shards, fairness=FAIRNESS, paused=is_paused)
     with Deployment(servers, {"video": rules}) as stage, stage.reviewers() as dispatches:
         stage.send(record(name, risk=chance.random(), author=f"u{chance.randrange(2000)}") for name in sorted(real))
         for author, score in floods.items():
@@ -80,7 +77,7 @@ def _drops(message):
 
 def unknown(program, servers):
     count = program.scaled(1_000_000)
-    rules = sending(1, labels=LABELS, capacity=1000, fairness=FAIRNESS, must_review="urgent", remember=1000)
+    rules = sending(1, labels=EVIDENCE_LABELS, capacity=1000, fairness=FAIRNESS, must_review="urgent", remember=1000)
     ids = [str(8 * 10**18 + number * 0x9E3779B97F4A7C15 % 2**59) for number in range(count)]
     used = []
 
@@ -111,16 +108,9 @@ def unknown(program, servers):
     require_no_doubles(dispatches)
 
 
-def with_evidence(recalls):
-    chance = random.Random(2)
-    for value in recalls:
-        more = b'"labels":{"author":"u%d","reporters":%d,' % (chance.randrange(100_000), chance.randrange(1000))
-        yield value.replace(b'"labels":{', more)
-
-
 def cost_us(servers, count, capacity, feature):
     recalls = with_evidence(videos(recent=capacity))
-    rules = RULES["video"] | {"labels": LABELS, "capacity": capacity, "paused": True} | feature
+    rules = RULES["video"] | {"labels": EVIDENCE_LABELS, "capacity": capacity, "paused": True} | feature
     with Deployment(servers, {"video": rules}) as stage:
         stage.start_warm(recalls)
         stage.take_in(islice(recalls, 2 * capacity))

@@ -7,9 +7,9 @@ from rich.table import Table
 
 from benchmarks.race import CONTENDERS
 
-# Okabe and Ito's colours. Parsing alone is left out: it is no alternative, and its bars would dwarf the others.
-COLOURS = {"pool-stream": "#0072b2", "batched": "#e69f00", "quix": "#009e73", "bullmq": "#cc79a7", "per-event": "#888"}
-COLUMNS = ("Recalls", "A second", "Worker µs", "Redis µs", "Bytes/item", "Peak MB")
+# Okabe and Ito's colours
+COLOURS = {"pool-stream": "#0072b2", "batched": "#e69f00", "quix": "#009e73"}
+COLUMNS = ("Events", "A second", "Worker µs", "Redis µs", "Bytes/item", "Peak MB")
 
 
 def table(medians):
@@ -32,7 +32,7 @@ def table(medians):
 
 
 def chart(medians):
-    names = [name for name in COLOURS if all(name in results for results in medians.values())]
+    names = [name for name in COLOURS if any(name in results for results in medians.values())]
     style = Style(
         background="#fff",
         plot_background="#fff",
@@ -47,7 +47,7 @@ def chart(medians):
         **dict.fromkeys(("label_font_size", "major_label_font_size", "legend_font_size"), 13),
     )
     bars = pygal.Bar(
-        title="Thousands of recalls a second, one process",
+        title="Thousands of events a second, one process",
         width=960,
         height=400,
         js=[],
@@ -63,7 +63,7 @@ def chart(medians):
     )
     bars.uuid = "intake"  # in place of a random one
     for name in names:
-        bars.add(CONTENDERS[name].title, [results[name].rate / 1000 for results in medians.values()])
+        bars.add(CONTENDERS[name].title, [one[name].rate / 1000 if name in one else None for one in medians.values()])
     bars.add_xml_filter(_without_script)
     return bars.render(is_unicode=True)
 

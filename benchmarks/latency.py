@@ -20,7 +20,7 @@ from benchmarks.harness.deployment import INTERVAL_MS, LATE_MS, Deployment, late
 from benchmarks.harness.processes import sampling
 from benchmarks.harness.program import Program, positive
 from benchmarks.race import OURS, Race
-from benchmarks.workloads import UNBEATABLE, WORKLOADS
+from benchmarks.workloads import STANDARD_WORKLOADS, UNBEATABLE, WORKLOADS
 
 PROBES_A_SECOND = 20
 
@@ -93,7 +93,7 @@ def measure(program, servers):
 
 if __name__ == "__main__":
     program = Program("latency", __doc__)
-    program.choice("--workloads", among=WORKLOADS, default=["full"])
+    program.choice("--workloads", among=[workload.name for workload in STANDARD_WORKLOADS], default=["full"])
     program.option("--seconds", type=positive(int), default=20, help="at half the rate; overload is a quarter shorter")
     program.option("--top-rate", type=positive(float), help="in place of measuring it")
     program.option("--no-overload", action="store_true")

@@ -4,8 +4,10 @@ import itertools
 import random
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+
+from benchmarks import shapes
 
 RULES = {
     "video": {"labels": {"risk": 0, "views": 0, "reports": 0}, "score": "risk * log10(10 + views) + 0.5 * reports"},
@@ -14,6 +16,9 @@ RULES = {
         "score": "0 if is_robot else 2 * is_anonymous + is_unpatrolled + log1p(deleted) + log1p(added) / 4",
     },
 }
+EVIDENCE_LABELS = RULES["video"]["labels"] | {"author": "", "reporters": 0, "urgent": False}
+FAIRNESS = {"by": "author", "limit": 20}
+ACCUMULATE = {"reporters": "distinct", "reports": "count", "risk": "max"}
 UNBEATABLE = {"video": {"risk": 1e9}, "wiki": {"is_unpatrolled": 1e9}}  # labels that outscore all traffic
 
 _VIDEO = (
@@ -58,6 +63,13 @@ def rising(pools=("video",)):
     return videos(pools, reentries=0, risk=lambda number, _: number / 1000)
 
 
+def with_evidence(recalls):
+    chance = random.Random(2)
+    for value in recalls:
+        more = b'"labels":{"author":"u%d","reporters":%d,' % (chance.randrange(100_000), chance.randrange(1000))
+        yield value.replace(b'"labels":{', more)
+
+
 def edits(pools):
     """Shaped like a day of Wikipedia edits: a few wikis have most, ids are short, and many scores are equal."""
     rng, now_ms = random.Random(0), int(time.time() * 1000)
@@ -82,8 +94,9 @@ class Workload:
     capacity: int  # of each pool
     source: Callable[[tuple[str, ...]], Iterator[bytes]] = videos
     pools: tuple[str, ...] = pool_ids(1)
-    scoring: str = "video"
+    shape: str = "standard"  # or wiki, or one of `shapes.ENTRIES`
     batch: int = 2000  # for the alternatives
+    features: dict = field(default_factory=dict)  # rules that no alternative has
 
     def scaled(self, scale):
         return replace(self, count=max(2, round(self.count * scale)), capacity=max(10, round(self.capacity * scale)))
@@ -92,23 +105,47 @@ class Workload:
         return self.source(self.pools)
 
     @cached_property
+    def seeds(self):
+        """Standard recalls that are in the pool before the clock starts."""
+        return list(itertools.islice(videos(reentries=0), self.capacity if self.shape == "views" else 0))
+
+    @cached_property
     def values(self):
-        return list(itertools.islice(self.recalls(), self.count))
+        return list(itertools.islice(shapes.views(self.seeds) if self.seeds else self.recalls(), self.count))
+
+    @property
+    def scoring(self):
+        return "wiki" if self.shape == "wiki" else "video"
 
     @property
     def rules(self):
-        return RULES[self.scoring] | {"capacity": self.capacity}
+        return RULES[self.scoring] | {"capacity": self.capacity} | self.features
 
 
+def _videos_as(reshape):
+    return lambda pools: reshape(videos(pools))
+
+
+_EVIDENCE = {"labels": EVIDENCE_LABELS, "accumulate": ACCUMULATE, "remember": 20_000, "fairness": FAIRNESS}
+STANDARD_WORKLOADS = (
+    Workload("full", "a full pool", 600_000, 100_000),
+    Workload("filling", "a pool that is still filling", 150_000, 1_000_000),
+    Workload("viral", "90% update 1,000 items", 150_000, 100_000, partial(videos, reentries=0.9, hot=1000)),
+    Workload("rising", "ever-rising scores, so that recalls evict", 150_000, 10_000, rising),
+    Workload("pools", "1,000 pools", 600_000, 100, pools=pool_ids(1000), batch=20_000),
+    Workload("payloads", "2 KB payloads", 50_000, 10_000, partial(videos, text_bytes=2000)),
+    Workload("wiki", "edits on 51 wikis", 150_000, 5000, edits, pool_ids(51), "wiki", batch=10_000),
+)
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("full", "a full pool", 600_000, 100_000),
-        Workload("filling", "a pool that is still filling", 150_000, 1_000_000),
-        Workload("viral", "90% update 1,000 items", 150_000, 100_000, partial(videos, reentries=0.9, hot=1000)),
-        Workload("rising", "ever-rising scores, so that recalls evict", 150_000, 10_000, rising),
-        Workload("pools", "1,000 pools", 600_000, 100, pools=pool_ids(1000), batch=20_000),
-        Workload("payloads", "2 KB payloads", 50_000, 10_000, partial(videos, text_bytes=2000)),
-        Workload("wiki", "edits on 51 wikis", 150_000, 5000, edits, pool_ids(51), "wiki", batch=10_000),
+        *STANDARD_WORKLOADS,
+        Workload("mapped", "full, in a company's shape", 600_000, 100_000, _videos_as(shapes.mapped), shape="mapped"),
+        Workload("firehose", "95% are skipped", 1_200_000, 10_000, _videos_as(shapes.firehose), shape="firehose"),
+        Workload("views", "a view counter; 99% of its ids are unknown", 1_200_000, 100_000, shape="views"),
+        Workload("avro", "mapped, in Avro", 300_000, 50_000, _videos_as(shapes.avro), shape="avro"),
+        Workload(
+            "evidence", "accumulate, remember, fairness", 200_000, 20_000, _videos_as(with_evidence), features=_EVIDENCE
+        ),
     )
 }

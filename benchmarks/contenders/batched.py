@@ -5,30 +5,52 @@ from collections import Counter, defaultdict
 import orjson
 import redis
 
-from benchmarks.contenders.common import SCORES, Task
+from benchmarks.contenders.common import Task
+from benchmarks.contenders.reading import POOL, READERS, video_score, view_counts
 
 
 class Pools:
     def __init__(self, task):
-        self._task, self._score = task, SCORES[task.scoring]
+        self._task = task
         self._redis = redis.Redis.from_url(task.redis_url, protocol=2)
         self._sizes = Counter()  # it is the only writer, so it need not ask
 
-    def admit(self, recalls, bodies):
-        name, score = self._task.name, self._score
-        seen = self._redis.mget([f"{name}:seen:{recall['pool_id']}:{recall['item_id']}" for recall in recalls])
+    def take(self, values):
+        if self._task.shape == "views":
+            self._update(view_counts(values))
+        elif recalls := READERS[self._task.shape](values):
+            self._admit(recalls)
+
+    def _admit(self, recalls):
+        name = self._task.name
+        seen = self._redis.mget([f"{name}:seen:{pool_id}:{item_id}" for pool_id, item_id, _, _ in recalls])
         scores, items = defaultdict(dict), defaultdict(dict)
-        for recall, body, was_sent in zip(recalls, bodies, seen, strict=True):
+        for (pool_id, item_id, score, body), was_sent in zip(recalls, seen, strict=True):
             if not was_sent:
-                pool_id, item_id = recall["pool_id"], recall["item_id"]
-                scores[pool_id][item_id] = score(recall["labels"])
+                scores[pool_id][item_id] = score
                 items[pool_id][item_id] = body
+        self._store(scores, items)
+        self._evict([pool_id for pool_id in scores if self._sizes[pool_id] > self._task.capacity])
+
+    def _update(self, counts):
+        bodies = self._redis.hmget(f"{self._task.name}:items:{POOL}", list(counts))
+        scores, items = {}, {}
+        for (item_id, views), body in zip(counts.items(), bodies, strict=True):
+            if body:
+                recall = orjson.loads(body)
+                recall["labels"]["views"] = views
+                scores[item_id] = video_score(recall["labels"])
+                items[item_id] = orjson.dumps(recall)
+        if scores:
+            self._store({POOL: scores}, {POOL: items})
+
+    def _store(self, scores, items):
+        name = self._task.name
         writes = self._redis.pipeline(transaction=False)
         for pool_id in scores:
             writes.zadd(f"{name}:order:{pool_id}", scores[pool_id])
             writes.hset(f"{name}:items:{pool_id}", mapping=items[pool_id])
         self._sizes.update(dict(zip(scores, writes.execute()[::2], strict=True)))
-        self._evict([pool_id for pool_id in scores if self._sizes[pool_id] > self._task.capacity])
 
     def _evict(self, pool_ids):
         name, capacity = self._task.name, self._task.capacity
@@ -45,4 +67,4 @@ if __name__ == "__main__":
     task = Task.given()
     pools = Pools(task)
     for values in task.batches():
-        pools.admit(list(map(orjson.loads, values)), values)
+        pools.take(values)

@@ -3,7 +3,6 @@
 import gc
 import sys
 from dataclasses import dataclass, field
-from math import log1p, log10
 
 import orjson
 from confluent_kafka import Consumer
@@ -19,19 +18,6 @@ FETCH = {
 WAIT_S = 0.02
 
 
-def video_score(labels):
-    return labels["risk"] * log10(10 + labels["views"]) + 0.5 * labels["reports"]
-
-
-def wiki_score(labels):
-    if labels["is_robot"]:
-        return 0
-    return 2 * labels["is_anonymous"] + labels["is_unpatrolled"] + log1p(labels["deleted"]) + log1p(labels["added"]) / 4
-
-
-SCORES = {"video": video_score, "wiki": wiki_score}
-
-
 @dataclass
 class Task:
     name: str
@@ -40,7 +26,7 @@ class Task:
     topic: str
     pools: list[str]
     capacity: int
-    scoring: str
+    shape: str
     batch: int
     count: int
     handled: int = field(default=0, init=False)

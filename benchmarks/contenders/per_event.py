@@ -3,14 +3,12 @@
 import orjson
 import redis
 
-from benchmarks.contenders.common import SCORES, Task
+from benchmarks.contenders.common import Task
+from benchmarks.contenders.reading import video_score
 
 if __name__ == "__main__":
     task = Task.given()
-    client, score = (
-        redis.Redis.from_url(task.redis_url, protocol=2, single_connection_client=True),
-        SCORES[task.scoring],
-    )
+    client = redis.Redis.from_url(task.redis_url, protocol=2, single_connection_client=True)
     for values in task.batches():
         for value in values:
             recall = orjson.loads(value)
@@ -19,5 +17,5 @@ if __name__ == "__main__":
             if client.exists(f"{task.name}:seen:{pool_id}:{item_id}"):
                 continue
             client.hset(items, item_id, value)
-            if client.zadd(order, {item_id: score(recall["labels"])}) and client.zcard(order) > task.capacity:
+            if client.zadd(order, {item_id: video_score(recall["labels"])}) and client.zcard(order) > task.capacity:
                 client.hdel(items, client.zpopmin(order)[0][0])

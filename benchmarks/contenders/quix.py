@@ -1,6 +1,5 @@
 """Quix Streams, with the batched consumer's Redis commands in a BatchingSink."""
 
-import orjson
 from quixstreams import Application
 from quixstreams.sinks import BatchingSink
 
@@ -15,8 +14,7 @@ class PoolSink(BatchingSink):
 
     def write(self, batch):
         for chunk in batch.iter_chunks(self._task.batch):
-            values = [item.value for item in chunk]
-            self._pools.admit(list(map(orjson.loads, values)), values)
+            self._pools.take([item.value for item in chunk])
         self._task.report(batch.size)
 
 

@@ -56,10 +56,15 @@ class Usage:
 
 
 class Deployment(Stage):
-    """`pools` maps ids to rules. Each has one queue, with the settings under "queue"; all share its topic."""
+    """`pools` maps ids to rules. Each has one queue, with the settings under "queue"; all share its topic.
 
-    def __init__(self, servers, pools, standby_url=None, has_checkpoints=True):
+    `entry` says how to read the recall topic. Standard recalls can then be sent to the topic `seeds`.
+    """
+
+    def __init__(self, servers, pools, standby_url=None, has_checkpoints=True, entry=None, registry_url=None):
         super().__init__(servers)
+        self._entry, self._registry_url = entry, registry_url
+        self.seeds = f"{self.name}.seeds"
         self._has_checkpoints = has_checkpoints
         self.pools, self._standby_url = dict(pools), standby_url
         self.queue, self.outcomes = f"{self.name}.queue", f"{self.name}.outcomes"
@@ -199,14 +204,17 @@ class Deployment(Stage):
             own = {key: value for key, value in rules.items() if key != "queue"}
             written.setdefault(id(rules), own | {"queues": {"all": {"topic": self.queue} | rules.get("queue", {})}})
         standby = {"standby": {"url": self._standby_url}} if self._standby_url else {}
+        recalls = [{"topic": self.recalls} | self._entry, self.seeds] if self._entry else [self.recalls]
         settings = {
             "name": self.name,
             "kafka": {"bootstrap.servers": self.servers.bootstrap},
             "redis": {"url": self.servers.redis_url} | standby,
-            "topics": {"recalls": [self.recalls], "outcomes": [self.outcomes], "create": self._has_checkpoints},
+            "topics": {"recalls": recalls, "outcomes": [self.outcomes], "create": self._has_checkpoints},
             "http": "127.0.0.1:0",
             "pools": {pool_id: written[id(rules)] for pool_id, rules in self.pools.items()},
         }
+        if self._registry_url:
+            settings["schema_registry"] = {"url": self._registry_url}
         draft = self.folder / "draft.yaml"
         YAML(typ="safe").dump(settings, draft)
         self.config = load(draft.replace(self.folder / "pool-stream.yaml"))
