@@ -64,9 +64,15 @@ class InDoubt(KafkaTrouble):
     """The transaction may have been committed, or may be yet."""
 
 
+def _nothing() -> bool:
+    return False
+
+
 class Transactor:
-    def __init__(self, config: Config, worker_id: str) -> None:
+    def __init__(self, config: Config, worker_id: str, meanwhile: Callable[[], bool] = _nothing) -> None:
+        """`meanwhile` does a little other work while a commit waits, and gives whether there is more."""
         self._config = config
+        self._meanwhile = meanwhile
         self._id = f"{config.name}.{worker_id}"
         self._begin_epoch()
 
@@ -90,7 +96,7 @@ class Transactor:
         """
         assert offsets, "without an offset, the broker does not check the fence"
         producer = self._producer
-        try:
+        try:  # with no other work beside it: each delivery report would have to wait for the interpreter's lock
             placed = producer.wait(partial(producer.write, records), _FLUSH_S + len(records) / 10_000)
         except (KafkaException, TimeoutError) as error:
             raise self._abort("take this round's records", error, producer.refused()) from None
@@ -100,12 +106,12 @@ class Transactor:
             raise Truncated(ends)
         offsets = {**offsets, **{partition: at[-1] + 1 for partition, at in landed.items()}}
         try:
-            producer.wait(partial(producer.send_offsets, offsets, fence), _CALL_S)
+            producer.wait(partial(producer.send_offsets, offsets, fence), _CALL_S, self._meanwhile)
         except (KafkaException, TimeoutError) as error:
             raise self._abort("add offsets to the transaction", error, None) from None
         started = time.monotonic()
         try:
-            was_disturbed = producer.wait(producer.commit, _CALL_S)
+            was_disturbed = producer.wait(producer.commit, _CALL_S, self._meanwhile)
         except (KafkaException, TimeoutError) as error:
             self._renew()
             raise InDoubt(str(self._trouble("confirm a commit", error))) from None
@@ -158,8 +164,13 @@ class _Producer:
         self._calls.put((call, future))
         return future
 
-    def wait(self, call: Callable[[], T], timeout_s: float) -> T:
-        return self.start(call).result(timeout_s + _GRACE_S)
+    def wait(self, call: Callable[[], T], timeout_s: float, meanwhile: Callable[[], bool] = _nothing) -> T:
+        deadline = time.monotonic() + timeout_s + _GRACE_S
+        future = self.start(call)
+        has_more = True
+        while has_more and not future.done() and time.monotonic() < deadline:
+            has_more = meanwhile()
+        return future.result(max(0.0, deadline - time.monotonic()))
 
     def discard(self) -> None:
         self._calls.put(None)

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import chain
 from math import inf
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.faults import as_refusal
@@ -24,7 +25,9 @@ from pool_stream.store.shards import Shard, StoredPool
 from pool_stream.store.spans import Overlap, R, Span, cut, is_divisible, overlap
 from pool_stream.store.writes import Decision
 
-BATCH = 1000  # records for one shard in one script; this is what keeps each call short
+BATCH = 1000  # records for one shard in one script, as a rule
+MAX_IDS = 1500  # for one shard in one script; this is what keeps each call short
+RECORDS_AN_ID = 5  # for each of those, at most; an item is read and written once however many records name it
 _MAX_REQUEST_BYTES = 6 * 1024 * 1024
 _CONFLICTS_BEFORE_HALVING = 3
 _MAX_CONFLICTS = 40  # in a row
@@ -48,6 +51,7 @@ class Operation(Generic[R]):
 
 @dataclass(slots=True)
 class Applied:
+    ends: dict[str, int]  # of the spans, by partition
     gaps: set[str] = field(default_factory=set)  # partitions whose cursor was short of the span's start, or absent
     counts: Counter[str] = field(default_factory=Counter)
     ahead: set[str] = field(default_factory=set)  # partitions whose cursor was past the span's end
@@ -63,16 +67,23 @@ class _Result(Enum):
     HALVE = auto()
 
 
+class _Share(NamedTuple):
+    """One shard's part of a batch."""
+
+    indexes: Sequence[int]  # of its records
+    fields: list[bytes]  # of their ids, each once
+
+
 def apply(operation: Operation[R], spans: Sequence[Span[R]]) -> Job[Applied]:
     pool = operation.pool
     batch = pool.step(BATCH) * len(pool.shards)
-    applied = Applied()
+    applied = Applied({span.partition: span.end for span in spans if span.partition})
     conflicts = 0
     todo = [spans]  # the next part last
     while todo and applied.read_bytes <= operation.max_read_bytes:
         part = todo.pop()
         size = sum(len(span.records) for span in part)
-        if size > batch * 3 // 2 and is_divisible(part):
+        if _is_too_long(part, size, pool.step(MAX_IDS) * len(pool.shards)) and is_divisible(part):
             result = _Result.HALVE
         else:
             result = yield from _Attempt(operation, part, applied).run()
@@ -92,6 +103,13 @@ def apply(operation: Operation[R], spans: Sequence[Span[R]]) -> Job[Applied]:
     return applied
 
 
+def _is_too_long(spans: Sequence[Span[R]], size: int, most_ids: int) -> bool:
+    if size <= most_ids:
+        return False
+    item_ids = {record.item_id for span in spans for record in span.records}
+    return len(item_ids) > most_ids or size > most_ids * RECORDS_AN_ID
+
+
 class _Attempt(Generic[R]):
     """One read and one write, on each shard."""
 
@@ -101,11 +119,10 @@ class _Attempt(Generic[R]):
         self._applied = applied
         self._is_divisible = is_divisible(spans)
         self._partitions = [span.partition for span in spans if span.partition]
-        self._records = [record for span in spans for record in span.records]
-        item_ids = [record.item_id for record in self._records]
-        self._fields = codec.fields_of(item_ids)
-        self._field_of = dict(zip(item_ids, self._fields, strict=True))
-        self._indexes = _by_shard(self._fields, len(operation.pool.shards))  # of each shard's records
+        self._records = list(chain.from_iterable([span.records for span in spans]))
+        item_ids = {record.item_id: None for record in self._records}
+        self._field_of = dict(zip(item_ids, codec.fields_of(item_ids), strict=True))
+        self._shares = self._divide_among(len(operation.pool.shards))
         self._fault: Refusal | None = None
 
     def run(self) -> Job[_Result]:
@@ -121,6 +138,18 @@ class _Attempt(Generic[R]):
             return _Result.HALVE
         self._applied.faults.append(self._fault)
         return (yield from self._read_and_write())
+
+    def _divide_among(self, shards: int) -> list[_Share]:
+        if shards == 1:
+            return [_Share(range(len(self._records)), list(self._field_of.values()))]
+        indexes: list[list[int]] = [[] for _ in range(shards)]
+        fields: list[dict[bytes, None]] = [{} for _ in range(shards)]
+        for index, record in enumerate(self._records):
+            key = self._field_of[record.item_id]
+            shard = codec.shard_of(key, shards)
+            indexes[shard].append(index)
+            fields[shard][key] = None
+        return list(map(_Share, indexes, map(list, fields)))
 
     def _read_and_write(self) -> Job[_Result]:
         shards = self._operation.pool.shards
@@ -158,8 +187,7 @@ class _Attempt(Generic[R]):
         return self._conclude(replies, [decision.changes for decision in decided])
 
     def _read_call(self, shard: Shard) -> Call[ReadReply]:
-        # Each id is asked for once, however many of the records name it.
-        fields = list(dict.fromkeys(_pick(self._fields, self._indexes[shard.index])))
+        fields = self._shares[shard.index].fields
         return shard.read(fields, self._partitions, whole=not self._is_divisible, is_live=self._operation.is_live)
 
     def _write_call(
@@ -176,13 +204,13 @@ class _Attempt(Generic[R]):
             grows=operation.grows,
             whole=not self._is_divisible,
         )
-        self._applied.spent = (self._records, self._fields, decision, request)
+        self._applied.spent = (self._records, self._shares, decision, request)
         return shard.call(scripts.WRITE_RECALLS if operation.grows else scripts.WRITE, request)
 
     def _unapplied(self, shard: Shard, against_cursors: Overlap) -> Sequence[int]:
         self._applied.gaps |= against_cursors.gaps
         self._applied.ahead |= against_cursors.ahead
-        indexes = self._indexes[shard.index]
+        indexes = self._shares[shard.index].indexes
         if against_cursors.skipped:
             return [index for index in indexes if index not in against_cursors.skipped]
         return indexes
@@ -245,15 +273,6 @@ class _Attempt(Generic[R]):
 
 def _are_too_big(calls: list[Call[WriteReply]]) -> bool:
     return any(len(call.request) > _MAX_REQUEST_BYTES for call in calls)
-
-
-def _by_shard(fields: list[bytes], shards: int) -> Sequence[Sequence[int]]:
-    if shards == 1:
-        return [range(len(fields))]
-    indexes: list[list[int]] = [[] for _ in range(shards)]
-    for index, key in enumerate(fields):
-        indexes[codec.shard_of(key, shards)].append(index)
-    return indexes
 
 
 def _pick(values: list[_T], indexes: Sequence[int]) -> list[_T]:

@@ -52,6 +52,7 @@ _FORMAT_1_HEAD_BYTES = struct.calcsize(">Bd12sQI")
 _RANKING_HEAD = struct.Struct(">Bd12sQ")
 _FADING = struct.Struct(">dQ")
 _MARK_HEAD = struct.Struct(">QQQQ")
+_END_OF_PLACE = struct.Struct(">4xQ")
 _TIME = struct.Struct(">Q")
 _LENGTH = struct.Struct(">I")
 _KEPT_FOREVER = FOREVER.to_bytes(8)
@@ -117,11 +118,12 @@ def id_of_member(member: bytes) -> str:
     return id_of(member[_PLACE_BYTES:])
 
 
-def drops_of(reason: str, members: Iterable[bytes], scores: Iterable[bytes | float]) -> list[Drop]:
+def drops_of(reason: str, members: Iterable[bytes], scores: Iterable[float]) -> list[Drop]:
     """A script lists what it dropped by member, since that tells the id and the time."""
     id_at = _PLACE_BYTES + _HASH_BYTES
+    time_in = _END_OF_PLACE.unpack_from
     return [
-        Drop(member[id_at:].decode(), reason, float(score), int.from_bytes(member[6:_PLACE_BYTES]))
+        Drop(member[id_at:].decode(), reason, score, time_in(member)[0] & FOREVER)
         for member, score in zip(members, scores, strict=True)
     ]
 

@@ -41,7 +41,7 @@ def ask(calls: list[Call[R]]) -> Job[list[R]]:
 
 
 class Pipeline(Generic[K, T]):
-    """Jobs under way. After `send` or `step` their requests are with Redis, and the caller is free to work."""
+    """Jobs under way. Between its methods their requests are with Redis, and the caller is free to work."""
 
     def __init__(self, jobs: Mapping[K, Job[T]]) -> None:
         self._results: dict[K, Any] = dict.fromkeys(jobs)
@@ -49,18 +49,16 @@ class Pipeline(Generic[K, T]):
         count = min(_MAX_GROUPS, ceil(len(jobs) / _JOBS_FOR_A_GROUP))
         self._groups = [_Group(keyed[index::count], self._results) for index in range(count)]
 
-    def send(self) -> None:
-        for group in self._groups:
-            group.exchange.send()
-
-    def step(self) -> None:
-        self.send()
-        for group in self._groups:
-            group.step()
+    def go_on_to_writes(self) -> None:
+        """Those take Redis longest, and so are the ones to do other work beside."""
+        while reading := [group for group in self._groups if group.waiting and not group.exchange.writes]:
+            for group in reading:
+                group.step()
 
     def finish(self) -> dict[K, T | StoreTrouble]:
-        while any(group.waiting for group in self._groups):
-            self.step()
+        while unfinished := [group for group in self._groups if group.waiting]:
+            for group in unfinished:
+                group.step()
         return self._results
 
 
@@ -75,15 +73,13 @@ class _Group(Generic[K, T]):
     def step(self) -> None:
         replies = self.exchange.replies()
         self._turn((key, job, replies[start:end]) for key, job, start, end in self.waiting)
-        self.exchange.send()
 
     def _turn(self, resumed: Iterable[tuple[K, Job[T], Any]]) -> None:
         calls: list[Call[Any]] = []
         waiting = []
         for key, job, replies in resumed:
-            trouble = replies and next((reply for reply in replies if isinstance(reply, StoreTrouble)), None)
             try:
-                asked = job.throw(trouble) if trouble else job.send(replies)
+                asked = _resume(job, replies)
             except StopIteration as stop:
                 self._results[key] = stop.value
             except StoreTrouble as error:
@@ -93,6 +89,13 @@ class _Group(Generic[K, T]):
                 calls += asked
         self.waiting = waiting
         self.exchange = _Exchange(calls)
+
+
+def _resume(job: Job[T], replies: Any) -> list[Call[Any]]:
+    for reply in replies or ():
+        if isinstance(reply, StoreTrouble):
+            return job.throw(reply)
+    return job.send(replies)
 
 
 def run_all(jobs: Mapping[K, Job[T]]) -> dict[K, T | StoreTrouble]:
@@ -115,16 +118,12 @@ class _Sent(NamedTuple):
 
 
 class _Exchange:
+    """Calls that have been sent."""
+
     def __init__(self, calls: list[Call[Any]]) -> None:
         self._calls = calls
         self._replies: list[Any] = [None] * len(calls)
         self._sent: list[_Sent] = []
-        self._is_sent = False
-
-    def send(self) -> None:
-        if self._is_sent:
-            return
-        self._is_sent = True
         by_node: dict[Node, list[int]] = {}
         for index, call in enumerate(self._calls):
             try:
@@ -133,6 +132,10 @@ class _Exchange:
                 self._replies[index] = trouble
         for node, indexes in by_node.items():
             self._send_to(node, indexes)
+
+    @property
+    def writes(self) -> bool:
+        return any(call.script.writes for call in self._calls)
 
     def replies(self) -> list[Any]:
         """For each call, its reply or a StoreTrouble."""

@@ -12,8 +12,10 @@ from pool_stream.domain.records.events import Outcome, Recall
 from pool_stream.domain.recovery.restore_points import RestorePoint
 from pool_stream.store.codec import drops_of, restore_point_of, to_msgpack
 
+_MAX_DROPS = 1500  # in one entry, since the outbox is bounded by its entries
 _KIND_AT = 2  # an entry is a MessagePack array that begins with a short string
 _decode_dropped = msgspec.msgpack.Decoder(tuple[str, int, str, list[Drop]]).decode
+_decode_floats = msgspec.json.Decoder(list[float]).decode
 _decode_cancelled = msgspec.msgpack.Decoder(tuple[str, int, list[Cancellation]]).decode
 
 
@@ -74,13 +76,17 @@ class Outbox:
 
 def _dropped_by_script(entry: bytes) -> Dropped:
     reason, at, rules_version, flat = msgpack.unpackb(entry, raw=True)  # Lua writes its binary members as strings
-    return Dropped(at, rules_version.decode(), drops_of(reason.decode(), members=flat[::2], scores=flat[1::2]))
+    scores = flat[1::2]
+    if isinstance(scores[0], bytes):  # as a ZSet prints them; this is several times quicker than `float`
+        scores = _decode_floats(b"[%b]" % b",".join(scores))
+    return Dropped(at, rules_version.decode(), drops_of(reason.decode(), flat[::2], map(float, scores)))
 
 
 def entries_of(changes: Changes, now: int, rules_version: str) -> list[bytes]:
-    entries = []
-    if changes.drops:
-        entries.append(to_msgpack(("dropped", now, rules_version, changes.drops)))
+    entries = [
+        to_msgpack(("dropped", now, rules_version, changes.drops[at : at + _MAX_DROPS]))
+        for at in range(0, len(changes.drops), _MAX_DROPS)
+    ]
     if changes.cancellations:
         entries.append(to_msgpack(("cancelled", now, changes.cancellations)))
     if changes.refused:

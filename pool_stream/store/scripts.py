@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+import threading
+from collections import Counter
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any, Generic, TypeVar
@@ -13,9 +15,19 @@ from msgspec.structs import asdict
 from pool_stream.store import messages
 
 _LUA = files("pool_stream.store") / "lua"
+_WORD = re.compile(r"\w+")
+_FUNCTION = re.compile(r"^local function (\w+)\(.*?^end\n", re.MULTILINE | re.DOTALL)
 
 Q = TypeVar("Q", bound=Struct)
 R = TypeVar("R", bound=messages.Reply)
+
+
+class _Packers(threading.local):
+    def __init__(self) -> None:
+        self.of_thread = msgpack.Packer(use_bin_type=False)
+
+
+_packers = _Packers()
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +37,11 @@ class Script(Generic[Q, R]):
     sha: str
     request_type: type[Q]
     reply_type: type[R]
+    writes: bool
 
     def pack(self, request: Q) -> bytes:
         """Redis's MessagePack reader has no binary type; its strings hold any bytes."""
-        packed: bytes = msgpack.packb(asdict(request), use_bin_type=False)
+        packed: bytes = _packers.of_thread.pack(asdict(request))
         return packed
 
     def unpack(self, facts: bytes, blobs: bytes) -> R:
@@ -44,12 +57,23 @@ def _source(path: str) -> str:
     return re.sub(r"^-- @include (\w+)$", lambda line: _source(f"include/{line[1]}"), text, flags=re.MULTILINE)
 
 
+def _without_unused(source: str) -> str:
+    """Each call would make every function anew, which is a fifth of a short script's time."""
+    functions = {found[1]: found[0] for found in _FUNCTION.finditer(source)}
+    mentions = Counter(_WORD.findall(source))
+    for name, function in reversed(functions.items()):  # one can only be used after its definition
+        if mentions[name] == 1:
+            source = source.replace(function, "")
+            mentions.subtract(_WORD.findall(function))
+    return source
+
+
 def _script(name: str, request_type: type[Q], reply_type: type[R], *, allow_oom: bool = True) -> Script[Q, R]:
-    source = _source(name)
+    source = _without_unused(_source(name))
     if not allow_oom:
         source = source.replace("#!lua flags=allow-oom", "#!lua", 1)
     sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
-    return Script(name, source, sha, request_type, reply_type)
+    return Script(name, source, sha, request_type, reply_type, writes="flags=no-writes" not in source)
 
 
 READ = _script("read", messages.Read, messages.ReadReply)

@@ -1,6 +1,6 @@
 """Where one pool lives in one store."""
 
-import secrets
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +17,7 @@ from pool_stream.store.scripts import Q, R, Script
 Key = tuple[str, str]  # of a pool's copy: the store's role and the pool id
 
 _LARGE_SHARD = 1_000_000  # items
+_stamps = random.Random()  # seeded by the system, whatever a program does with the shared one
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class StoredPool:
         """The fields of `messages.Alteration`."""
         return {
             "now": now,
-            "stamp": secrets.token_hex(8),  # random, as a counter would repeat itself after a rollback
+            "stamp": f"{_stamps.getrandbits(64):x}",  # random, as a counter would repeat itself after a rollback
             "has_outbox": self.is_primary,
             "rules_version": self.rules.version,
             "segment_size": self.rules.segment_size,

@@ -85,7 +85,7 @@ class Session:
         """Publishes what is pending, so that the next owner repeats nothing."""
         deadline_s = self._clock.steady_s() + _FAREWELL_S
         for intake in self.intakes:
-            intake.advance_everyone()
+            intake.visit_all()
         while self.group.joined and self._round(dispatch=False) is not Result.DONE:
             if self._clock.steady_s() >= deadline_s:
                 break
@@ -120,15 +120,12 @@ class Session:
 
     def _take_in(self) -> bool:
         """Gives whether more records are waiting."""
-        more_outcomes = self._outcomes.step(0, self._next_round_s())
+        more_outcomes = self._outcomes.step(0)
         wait_s = 0 if more_outcomes else self._schedule.wait_s(self._clock.read(), self._sweeper.is_busy)
-        more_recalls = self._recalls.step(wait_s, self._next_round_s())
+        more_recalls = self._recalls.step(wait_s)
         wants_commit = any(intake.wants_commit for intake in self.intakes)
         self._schedule.set_urgent(wants_commit or bool(self.ownership.awaited))
         return more_outcomes or more_recalls
-
-    def _next_round_s(self) -> float:
-        return self._schedule.due_in_ms(self._clock.read()) / 1000
 
     def _round(self, *, dispatch: bool) -> Result:
         self.wait_for_redis()

@@ -15,7 +15,7 @@ from tests.support.pools import RECALLS, T0
 def letter_for(message, error="why"):
     letters = PendingLetters("dead")
     letters.add(Partition.named(RECALLS), message, Refusal("bad_json", error))
-    (letter,) = letters.records()
+    (letter,) = letters.pending().values()
     return letter
 
 

@@ -13,6 +13,7 @@ from pool_stream.kafka.transactions import Aborted
 from pool_stream.store.jobs import run
 from pool_stream.store.notes import Notes
 from pool_stream.worker.dispatch import commits, output
+from pool_stream.worker.intake.live import Progress
 from pool_stream.worker.recovery.claim import Claim
 from pool_stream.worker.recovery.reading import Reading
 from pool_stream.worker.recovery.wanted import Wanted
@@ -68,8 +69,8 @@ def test_a_commit_clears_only_the_trouble_of_its_own_kind_of_transaction(monkeyp
     transactor = Mock(commit=Mock(side_effect=[Aborted("letters refused"), [], []]))
     monkeypatch.setattr(commits, "Transactor", lambda *_: transactor)
     reporter = Reporter()
-    committer = commits.Committer(Mock(), "one", reporter, Clock())
-    intake = Mock(moved_offsets=lambda: {LANE: 1}, dead_letters=list)
+    committer = commits.Committer(Mock(), "one", reporter, Clock(), lambda: False)
+    intake = Mock(progress=lambda: Progress({LANE: 1}, {}, {}))
     for is_common, left in [(False, ["letters refused"]), (True, ["letters refused"]), (False, [])]:
         committer.commit(commits.Transaction(intakes=[intake], is_common=is_common), None, {})
         assert list(reporter.troubles.current().values()) == left

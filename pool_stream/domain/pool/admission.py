@@ -34,25 +34,29 @@ def admit(rules: PoolRules, known: Known, recalls: Sequence[Recall], arrivals: I
     marked = known.marks
     unmatched = known.unmatched
     evicted = known.evicted
+    kept = known.kept
     withdrawn = set()
     plain_from = FOREVER if rules.accumulate else max(known.horizon, rules.ignore_before or 0, now - rules.max_age_ms)
     plain_to = now + MAX_CLOCK_LEAD_MS
     sizes = LabelSizes()
     admitted = 0
     updated = 0
+    unknown = 0  # updates of ids that the pool has nothing of
     others = 0  # than recalls
     for recall, arrival in zip(recalls, arrivals, strict=True):
         item_id = recall.item_id
         try:
             if recall.action != RECALL:
                 others += 1
-                if recall.action == UPDATE:
-                    _update(rules, known, changes, sizes, recall, now)
-                else:
+                if recall.action != UPDATE:
                     _check_time(recall, now)
                     withdrawal = withdrawals.withdrawal_of(rules, recall, arrival, now)
                     _withdraw(rules, known, changes, item_id, withdrawal, now)
                     withdrawn.add(item_id)
+                elif item_id in held or item_id in items or item_id in evicted or item_id in kept or item_id in marked:
+                    _update(rules, known, changes, sizes, recall, now)
+                else:
+                    unknown += 1
             elif (
                 not plain_from <= recall.recalled_at <= plain_to
                 or item_id in marked
@@ -79,6 +83,7 @@ def admit(rules: PoolRules, known: Known, recalls: Sequence[Recall], arrivals: I
         _expire_newcomers(rules, known, changes, now)
     changes.counts["admitted"] += admitted
     changes.counts["updated"] += updated
+    changes.counts["updates_unmatched"] += unknown
     changes.counts["recalled"] += len(recalls) - others
     return changes
 

@@ -37,7 +37,7 @@ def turn_away(rules: PoolRules, changes: Changes, items: list[Item], reason: str
     for item in items:
         del changes.items[item.item_id]
     if rules.remember:
-        for item in sorted(items, key=ranking.key, reverse=True):  # so that the worst is forgotten first
+        for item in reversed(ranking.best_first(items)):  # so that the worst is forgotten first
             changes.evicted.pop(item.item_id, None)
             changes.evicted[item.item_id] = item
 
@@ -55,8 +55,7 @@ def turn_away_hopeless(rules: PoolRules, known: Known, changes: Changes, now: in
     # Each held item that leaves the ranks, or sinks to the cut-off, may let one of them in after all.
     openings = sum(_makes_room(items[item_id], to_beat) for item_id in held.keys() & items.keys()) if hopeless else 0
     if openings:
-        hopeless.sort(key=ranking.key)
-        del hopeless[:openings]
+        hopeless = ranking.best_first(hopeless)[openings:]
     if rules.audit_share:
         hopeless = auditing.spare_the_luckiest(known, changes, hopeless, now)
     turn_away(rules, changes, hopeless, "evicted")

@@ -19,15 +19,18 @@ from pool_stream.domain.rules import PoolRules
 def reenter(rules: PoolRules, held: Item, record: Recall, sizes: LabelSizes) -> Item:
     """Raises Refusal if the result can't be scored or is too large; the held item then stays as it was."""
     stamp = stamp_of(record)
-    latest = max(stamp, held.stamp)
+    before = held.stamp
+    latest = stamp if stamp > before else before
     is_recall = record.action != UPDATE
     try:
         if not is_recall:
-            item = _with_labels(rules, held, record, stamp, latest=held.stamp)
-        elif rules.on_reentry == "merge":
-            item = _merge(rules, held, record, stamp, latest)
-        else:
+            item = _with_labels(rules, held, record, stamp, latest=before)
+        elif rules.on_reentry != "merge":
             item = _choose(rules, held, record, is_latest=stamp == latest)
+        elif stamp == latest and not rules.accumulate and _covers(record, stamp, held):  # the usual case
+            item = _overwritten(held, rules.score_of(record), record.labels, record.payload)
+        else:
+            item = _merge(rules, held, record, stamp, latest)
     except Refusal:
         # A value that was stored before its label's type changed is no fault of this record.
         fitting = {name: value for name, value in held.labels.items() if fits(value, rules.labels.get(name))}
@@ -37,7 +40,8 @@ def reenter(rules: PoolRules, held: Item, record: Recall, sizes: LabelSizes) -> 
 
     if item.must_review:
         item.flagged_by = flagged(held.flagged_by, rules.must_review_id)
-    item.must_review = item.must_review or held.must_review
+    elif held.must_review:
+        item.must_review = True
     if is_recall:
         item.follows = None  # after `dedup_ttl` it begins a new stay; before, `reopening` decides anew
         item.recalled_at, item.written_at, item.source, item.epoch, item.offset = latest
@@ -70,10 +74,11 @@ def _choose(rules: PoolRules, held: Item, recall: Recall, *, is_latest: bool) ->
     wins = is_latest if rules.on_reentry == "replace" or score == held.score else score > held.score
     if not wins:
         return replace(held, must_review=must_review, payload=held.payload or recall.payload)
-    return _overwritten(held, score, must_review, recall.labels, recall.payload or held.payload)
+    return _overwritten(held, (score, must_review), recall.labels, recall.payload or held.payload)
 
 
-def _overwritten(held: Item, score: float, must_review: bool, labels: Labels, payload: bytes) -> Item:
+def _overwritten(held: Item, scored: tuple[float, bool], labels: Labels, payload: bytes) -> Item:
+    score, must_review = scored
     return replace(
         held, score=score, must_review=must_review, labels=labels, payload=payload, set_at=None, payload_at=None
     )
@@ -81,10 +86,6 @@ def _overwritten(held: Item, score: float, must_review: bool, labels: Labels, pa
 
 def _merge(rules: PoolRules, held: Item, recall: Recall, stamp: Stamp, latest: Stamp) -> Item:
     """Each label, and the payload, comes from the latest record that has it."""
-    if stamp == latest and not rules.accumulate and _covers(recall, stamp, held):  # the usual case
-        score, must_review = rules.score_of(recall)
-        return _overwritten(held, score, must_review, recall.labels, recall.payload)
-
     item = _with_labels(rules, held, recall, stamp, latest)
     item.payload, item.payload_at = _merge_payload(held, recall, stamp, latest)
     if stamp != latest:

@@ -103,6 +103,8 @@ class Assembler:
         """Labels and payloads. An update uses no payload and a withdrawal neither, so a flaw there spoils nothing."""
         if actions.count(RECALL) == len(actions):
             return self._labels(rows), self._payloads(rows)
+        if actions.count(UPDATE) == len(actions):
+            return self._labels(rows), [b""] * len(actions)
         labels = rows.read_some([action not in (WITHDRAW, DELETE) for action in actions], self._labels, dict)
         payloads = rows.read_some(
             [action not in (WITHDRAW, DELETE, UPDATE) for action in actions], self._payloads, bytes
@@ -124,6 +126,8 @@ class Assembler:
     def _whole_labels(self, rows: Rows) -> list[Labels]:
         """Copies, where a constant or an event may serve several records."""
         column = self._entry.column("labels", rows)
+        if column.count(MISSING) == len(column):
+            return [{} for _ in column]
         if set(map(type, column)) == {dict}:
             return list(map(dict.copy, column)) if self._shares_labels else column
         # An event in a shape of its own may mean something else by `labels`.

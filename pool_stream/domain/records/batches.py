@@ -29,11 +29,16 @@ _TOMBSTONE = Event(None)
 
 class Batch:
     def __init__(
-        self, messages: Sequence[Message], projections: Sequence[Projection], parse: Callable[[Message], Event]
+        self,
+        messages: Sequence[Message],
+        projections: Sequence[Projection],
+        parse: Callable[[Message], Event],
+        to_json: Callable[[Message], bytes | None] | None = None,
     ) -> None:
-        """Without projections, every event is parsed whole."""
+        """`to_json` is for events in another format. One for which it gives None is parsed whole."""
         self.messages = messages
         self.values: list[Any] = [message.value() for message in messages]
+        self.texts: list[Any] = list(map(to_json, messages)) if to_json else self.values  # for the projections
         self.projections = projections
         self.refused: dict[int, Refusal] = {}  # by index, with the first cause
         self.tombstones: list[int] = []
@@ -41,10 +46,7 @@ class Batch:
         self._parse = parse
         self._events: dict[int, Event] = {}
 
-        self.projected: list[Any] = []
-        odd: Sequence[int] = range(len(messages))
-        if projections:
-            self.projected, odd = projections[0].parse(self.values)
+        self.projected, odd = projections[0].parse(self.texts)
         self.odd = set(odd)
         for index in odd:
             self._parse_odd(index)
@@ -97,9 +99,13 @@ class Rows:
         return [value or b"" for value in values] if self.batch.tombstones else values
 
     @cached_property
+    def _texts(self) -> Sequence[bytes]:
+        return self._pick(self.batch.texts)
+
+    @cached_property
     def are_surely_sound(self) -> bool:
         """Whether any part of any of them is valid JSON, and well within every limit."""
-        return self.batch.odd.isdisjoint(self.indexes) and are_surely_sound(self.values)
+        return self.batch.odd.isdisjoint(self.indexes) and are_surely_sound(self._texts)
 
     def column(self, path: Path) -> list[Any]:
         if path not in self._columns:
@@ -147,15 +153,15 @@ class Rows:
             projected = self._pick(self.batch.projected)
             odd = [at for at, one in enumerate(projected) if one is None] if self.batch.odd else []
         else:
-            projected, odd = projection.parse(self.values)
+            projected, odd = projection.parse(self._texts)
         column = projection.column(path, projected)
         for at in odd:
             column[at] = self._attempt(self.indexes[at], self._find, (self.indexes[at], path))
         return column
 
     def _find(self, index: int, path: Path) -> Any:
-        if path.is_raw and not path.keys and self.batch.projected and index not in self.batch.odd:
-            return Raw(self.batch.values[index])
+        if path.is_raw and not path.keys and index not in self.batch.odd:
+            return Raw(self.batch.texts[index])
         event = self.batch.event(index)
         if path.is_raw and event.text is not None:
             return find(Raw(event.text), path)

@@ -56,7 +56,7 @@ class TopicDecoder:
         # The paths of `when` come first, so that an event which is skipped is parsed only once.
         paths = [path for entry in self._entries for path in entry.when_paths]
         paths += [path for entry in self._entries for path in entry.paths]
-        self._projections = projections(paths) if self._format == "json" else []
+        self._projections = projections(paths)
         self.tally = TopicTally([entry.tally for entry in self._entries])
         self.set_pools(pool_ids)
 
@@ -91,7 +91,7 @@ class TopicDecoder:
         return TopicDecoder(RECALLS, sources, self._pool_ids, self._registry)
 
     def _decode(self, messages: Sequence[Message], partition: str) -> Decoded:
-        batch = Batch(messages, self._projections, self._parse)
+        batch = Batch(messages, self._projections, self._parse, None if self._format == "json" else self._to_json)
         readable = batch.readable()
         for index in list(batch.refused):
             if all(entry.passes_over(messages[index]) for entry in self._entries):
@@ -128,6 +128,13 @@ class TopicDecoder:
         if self._needs_object and not (isinstance(event.parsed, dict) or is_tombstone):
             raise json_values.not_an_object(event.parsed)
         return event
+
+    def _to_json(self, message: Message) -> bytes | None:
+        assert self._registry
+        try:
+            return json_values.exact_text(self._registry.read(self._topic, self._format, message))
+        except Refusal:  # `_parse` meets it again
+            return None
 
     def _key_text(self, message: Message) -> str | None:
         return self._registry.key_text(self._topic, message) if self._registry else None

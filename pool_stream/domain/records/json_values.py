@@ -63,6 +63,15 @@ def parse_json(text: bytes) -> Any:
     return read_event(text)[0]
 
 
+def exact_text(value: Any) -> bytes | None:
+    """Its JSON, unless that would lose something: NaN would become null, and half a surrogate pair has no UTF-8."""
+    try:
+        text = msgspec.json.encode(value)
+        return text if b"null" not in text or msgspec.json.decode(text) == value else None
+    except (ValueError, RecursionError):
+        return None
+
+
 def are_surely_sound(values: Sequence[bytes]) -> bool:
     """Of JSON that msgspec has parsed, which does not check the parts that it skips or keeps raw."""
     if max(map(len, values)) > _SURELY_SMALL_BYTES:

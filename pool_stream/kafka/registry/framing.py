@@ -3,10 +3,12 @@
 In both places it is a 0 and an id of four bytes, or a 1 and a GUID of sixteen.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 from uuid import UUID
 
 from pool_stream.domain.errors import Refusal
+from pool_stream.domain.limits import MAX_SCHEMAS
 from pool_stream.domain.records.messages import Message, headers_of
 
 _ID_END = 5
@@ -45,15 +47,23 @@ def unframed(value: bytes) -> Refusal:
 
 
 def _header(message: Message, name: str) -> bytes:
-    return dict(headers_of(message)).get(name) or b""
+    headers = headers_of(message)
+    return (headers and dict(headers).get(name)) or b""
 
 
 def _frame(subject: str, header: bytes, content: bytes | None) -> Frame | None:
     if content is None:
         return None
     framed = header + content
-    if framed[:1] == b"\0" and len(framed) >= _ID_END:
-        return Frame(SchemaName(int.from_bytes(framed[1:_ID_END]), subject), framed[_ID_END:])
-    if framed[:1] == b"\1" and len(framed) >= _GUID_END:
-        return Frame(SchemaName(UUID(bytes=framed[1:_GUID_END]), subject), framed[_GUID_END:])
+    end = _ID_END if framed[:1] == b"\0" else _GUID_END
+    name = _name(framed[:end], subject)
+    return name and Frame(name, framed[end:])
+
+
+@lru_cache(maxsize=MAX_SCHEMAS)
+def _name(prefix: bytes, subject: str) -> SchemaName | None:
+    if prefix[:1] == b"\0" and len(prefix) == _ID_END:
+        return SchemaName(int.from_bytes(prefix[1:]), subject)
+    if prefix[:1] == b"\1" and len(prefix) == _GUID_END:
+        return SchemaName(UUID(bytes=prefix[1:]), subject)
     return None

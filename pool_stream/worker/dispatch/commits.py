@@ -6,7 +6,7 @@ refusal, until the one at fault is alone and backs off; and dead letters by them
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import structlog
@@ -17,7 +17,7 @@ from pool_stream.domain.partition import Partition
 from pool_stream.kafka.transactions import Aborted, InDoubt, Outgoing, Transactor, Truncated
 from pool_stream.worker.dispatch.owned import COMMON_GROUP
 from pool_stream.worker.dispatch.picks import Pick
-from pool_stream.worker.intake.live import Intake
+from pool_stream.worker.intake.live import Intake, Progress
 from pool_stream.worker.schedule import Timer
 from pool_stream.worker.telemetry.reporter import Reporter
 
@@ -47,11 +47,14 @@ class Committed:
     records: list[Outgoing]
     takeovers: dict[Partition, int]  # where each takeover record landed
     picks: dict[Pick, list[int]]  # where each pick's journal records landed
+    progress: dict[Intake, Progress]
 
 
 class Committer:
-    def __init__(self, config: Config, worker_id: str, reporter: Reporter, clock: Clock) -> None:
-        self._transactor = Transactor(config, worker_id)
+    def __init__(
+        self, config: Config, worker_id: str, reporter: Reporter, clock: Clock, meanwhile: Callable[[], bool]
+    ) -> None:
+        self._transactor = Transactor(config, worker_id, meanwhile)
         self._dead_letters_topic = config.topics.dead_letters
         self._reporter = reporter
         self._clock = clock
@@ -90,11 +93,12 @@ class Committer:
             records += pick.records
         records += transaction.halts
         offsets: dict[Partition, int] = {}
-        for intake in transaction.intakes:
-            offsets |= intake.moved_offsets()
-            records += intake.dead_letters()
+        progress = {intake: intake.progress() for intake in transaction.intakes}
+        for of_intake in progress.values():
+            offsets |= of_intake.offsets
+            records += of_intake.letters.values()
         if not (records or offsets or transaction.picks):
-            return Committed([], {}, {})
+            return Committed([], {}, {}, progress)
 
         # With an offset for each journal partition, the broker refuses a worker that has lost any of them.
         offsets |= journal_offsets
@@ -106,7 +110,7 @@ class Committer:
         landed = iter(placed)
         takeovers = {partition: next(landed) for partition in transaction.takeovers}
         picks = {pick: list(itertools.islice(landed, len(pick.entries))) for pick in transaction.picks}
-        return Committed(records, takeovers, picks)
+        return Committed(records, takeovers, picks, progress)
 
     def close(self) -> None:
         self._transactor.close()

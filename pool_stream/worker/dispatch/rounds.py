@@ -71,11 +71,12 @@ class Rounds:
         self._tally = tally
         self._reporter = reporter
         self._clock = clock
-        self._committer = Committer(cluster.config, worker_id, reporter, clock)
+        self._committer = Committer(cluster.config, worker_id, reporter, clock, self._take_in_meanwhile)
         self._guard = JournalGuard(cluster, reporter)
         self._notes = OwnersNotes(worker_id, reporter)
         self._without_fence = Stopwatch()
         self._idle_cursors = Timer()
+        self._journal_ends: dict[Partition, int] = {}  # when those were last moved
 
     def run(self, setup: Setup, outcome_ends: OutcomeEnds | None, *, dispatch: bool) -> Result:
         """Raises InDoubt or Truncated. Without `dispatch`, it only publishes what waits."""
@@ -206,6 +207,10 @@ class Rounds:
         takeover = journal.Takeover(self._worker_id, inputs, partitions=setup.layout.journal.partitions, at=now.ms)
         return {one: Outgoing(one.topic, None, journal.encode(takeover), one.number) for one in awaited}
 
+    def _take_in_meanwhile(self) -> bool:
+        """While the brokers are waited for. To the round, that is like another worker's intake."""
+        return any(intake.step_briefly() for intake in self._intakes)
+
     def _settle(self, setup: Setup, transaction: Transaction, committed: Committed) -> None:
         last_offsets = dict(committed.takeovers)
         last_offsets |= {pick.owned.journal: offsets[-1] for pick, offsets in committed.picks.items() if offsets}
@@ -215,8 +220,8 @@ class Rounds:
         if transaction.halts:
             self._guard.news_committed()
         settling.settle(setup, self._reporter, committed.picks, self._clock.now())
-        for intake in transaction.intakes:
-            intake.committed()
+        for intake, progress in committed.progress.items():
+            intake.committed(progress)
         self._tally.add(committed.records)
         if committed.takeovers:
             self._take_pools(setup)
@@ -251,9 +256,10 @@ class Rounds:
         if not self._idle_cursors.is_due(now.steady_s):
             return
         self._idle_cursors.set(now.steady_s + _IDLE_CURSOR_PERIODS * setup.chore_period_s)
-        ends = {owned: self.ownership.end(owned.journal) or 0 for owned in self.ownership.pools.values()}
-        idle = {owned: end for owned, end in ends.items() if owned.journal_end < end}
-        settling.follow_journal(setup, self._reporter, {owned: (end, []) for owned, end in idle.items()}, now.ms)
+        pools = self.ownership.pools.values()
+        idle = [owned for owned in pools if owned.journal_end < self._journal_ends.get(owned.journal, 0)]
+        ends = self._journal_ends = {owned.journal: self.ownership.end(owned.journal) or 0 for owned in pools}
+        settling.follow_journal(setup, self._reporter, {owned: (ends[owned.journal], []) for owned in idle}, now.ms)
 
     def _leave_notes(self, setup: Setup) -> None:
         now = self._clock.read()

@@ -5,14 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from math import inf
+from operator import floordiv
 from typing import Any
 
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.faults import INTERNAL_ERROR
 from pool_stream.domain.partition import JOURNAL, OUTCOMES, RECALLS, Partition
-from pool_stream.domain.pool.state import Settlement
 from pool_stream.domain.records.decoder import Decoded
-from pool_stream.domain.records.events import Outcome, Recall
 from pool_stream.domain.records.messages import Unavailable
 from pool_stream.domain.wording import shown, suggestion
 from pool_stream.kafka import journal
@@ -20,7 +19,7 @@ from pool_stream.kafka.decoders import input_decoders
 from pool_stream.kafka.merging import AnyReader
 from pool_stream.kafka.reader import Fetched, Message
 from pool_stream.store import changes
-from pool_stream.store.applying import BATCH, Applied
+from pool_stream.store.applying import BATCH, MAX_IDS, RECORDS_AN_ID, Applied
 from pool_stream.store.jobs import Job
 from pool_stream.store.shards import StoredPool
 from pool_stream.store.spans import Span
@@ -30,13 +29,15 @@ from pool_stream.worker.telemetry.reporter import Reporter
 
 _MAX_GATHERED = 40_000  # records; with many pools, big batches are what keeps the cost of each low
 _MAX_GATHERED_BYTES = 16 * 1024 * 1024
+_MAX_LOAD = 0.95  # a batch that turns out too long is cut up, and its parts are waited for
 _MAX_POOLS_TO_SUGGEST = 50
 
 OnRefusal = Callable[[Partition, Message, Refusal], None]
 # Gives a pool's copies that are to be fed, each with the partitions that it takes.
 Takers = Callable[[str], Iterable[tuple[StoredPool, Collection[Partition]]]]
 _Apply = Callable[[StoredPool, list[Span[Any]], int], Job[Applied]]
-_Decode = Callable[[Partition, list[Message]], Mapping[str, list[Any]]]
+_ByPool = defaultdict[str, list[Any]]
+_Decode = Callable[[Partition, list[Message], _ByPool], None]
 
 
 class Feed:
@@ -70,13 +71,19 @@ class Feed:
         self._holds = Holds(reader, reporter.troubles, is_live=is_live)
         self.tallies = {topic: decoder.tally for topic, decoder in self._decoders.items()}
         self.skipped: Counter[Partition] = Counter()  # live intake counts and clears them
+        self._gathered: dict[Partition, _ByPool] = {}
+        self._item_ids: set[str] = set()  # of those records
         # Both by pool. A pool has been offered all its records before its starts.
-        self._gathered: dict[str, dict[Partition, list[Any]]] = {}
         self._starts: dict[str, dict[Partition, int]] = {}
+        self._shards: dict[str, int] = {}
 
     @property
     def positions(self) -> dict[Partition, int]:
         return self._reader.positions
+
+    @property
+    def pool_ids(self) -> Collection[str]:
+        return self._starts.keys()
 
     @property
     def held(self) -> set[Partition]:
@@ -89,6 +96,7 @@ class Feed:
         for decoder in self._decoders.values():
             decoder.set_pools(pool_ids)
         self._starts = {pool_id: self._starts.get(pool_id) or dict(self.positions) for pool_id in pool_ids}
+        self._shards = {pool_id: setup.config.pools[pool_id].shards for pool_id in pool_ids}
 
     def open(self, starts: Mapping[Partition, int]) -> None:
         self._reader.add(starts)
@@ -101,72 +109,87 @@ class Feed:
         self._holds.discard(closed)
 
     def gather(self, wait_s: float) -> Fetched:
-        """Reads until some pool has a batch, or nothing more is waiting. Gives the last fetch."""
+        """Reads until another fetch would be too much for one call, or nothing more waits. Gives the last fetch."""
         self._holds.review()
         records = 0
         size = 0
-        fullest = 0
+        load = 0.0
         while True:
             fetched = self._reader.read(BATCH, wait_s)
             for partition, messages in fetched.messages.items():
                 records += len(messages)
                 size += sum(map(len, messages))
-                fullest = max(fullest, self._sort(partition, messages))
-            is_enough = fullest >= BATCH // 2 or records >= _MAX_GATHERED or size >= _MAX_GATHERED_BYTES
-            if is_enough or not fetched.full or fetched.lost or fetched.trouble:
+                self._sort(partition, messages)
+            is_at_limit = records >= _MAX_GATHERED or size >= _MAX_GATHERED_BYTES
+            growth = self._load() - load
+            load += growth
+            if is_at_limit or load + growth > _MAX_LOAD or not fetched.full or fetched.lost or fetched.trouble:
                 return fetched
             wait_s = 0
 
-    def jobs(self, takers: Takers, now: int, *, to_everyone: bool) -> dict[StoredPool, Job[Applied]]:
-        """Offers what was gathered. With `to_everyone`, pools and partitions with no records get an empty span.
+    def jobs(self, takers: Takers, now: int, visited: Collection[str] = ()) -> dict[StoredPool, Job[Applied]]:
+        """Offers what was gathered. The `visited` pools get an empty span of each partition with no records.
 
         An offer is made once. If it fails, the next one finds a gap, and that starts a catch-up.
         """
         positions = self.positions
         names = {partition: partition.name for partition in positions}
+        by_pool: dict[str, dict[Partition, list[Any]]] = defaultdict(dict)
+        for pool_id in self._starts.keys() & visited:
+            by_pool[pool_id] = {partition: [] for partition in positions}
+        for partition, of_partition in self._hand_out().items():
+            for pool_id, records in of_partition.items():
+                by_pool[pool_id][partition] = records
         jobs = {}
-        for pool_id in self._starts if to_everyone else self._gathered:
+        for pool_id, gathered in by_pool.items():
             starts = self._starts[pool_id]
-            gathered = self._gathered.get(pool_id, {})
             spans = {}
-            for partition in positions if to_everyone else gathered:
+            for partition, records in gathered.items():
                 end = positions[partition]
-                spans[partition] = Span(names[partition], starts[partition], end, gathered.get(partition, []))
+                spans[partition] = Span(names[partition], starts[partition], end, records)
                 starts[partition] = end
             for copy, taken in takers(pool_id):
                 if offered := [span for partition, span in spans.items() if partition in taken]:
                     jobs[copy] = self._apply(copy, offered, now)
-        self._gathered = {}
         return jobs
 
     def take(self) -> list[Any]:
         """What was gathered, for a caller that only looks."""
+        return [record for by_pool in self._hand_out().values() for records in by_pool.values() for record in records]
+
+    def _hand_out(self) -> dict[Partition, _ByPool]:
         gathered = self._gathered
         self._gathered = {}
-        return [record for of_pool in gathered.values() for records in of_pool.values() for record in records]
+        self._item_ids = set()
+        return gathered
 
-    def _sort(self, partition: Partition, messages: list[Message]) -> int:
-        """Gives the most records that one shard of one of these pools can now expect."""
+    def _sort(self, partition: Partition, messages: list[Message]) -> None:
+        by_pool = self._gathered.setdefault(partition, defaultdict(list))
+        self._decode(partition, messages, by_pool)
+        for pool_id in sorted(by_pool.keys() - self._starts.keys()):
+            strangers = by_pool.pop(pool_id)
+            if self._on_refusal:
+                self._refuse_strangers(partition, messages, pool_id, strangers)
+
+    def _load(self) -> float:
+        """The most that one shard can expect, as a share of what one call may handle."""
+        records = 0
         fullest = 0
-        for pool_id, records in self._decode(partition, messages).items():
-            if pool_id in self._starts:
-                of_pool = self._gathered.setdefault(pool_id, {})
-                of_pool.setdefault(partition, []).extend(records)
-                gathered = sum(map(len, of_pool.values()))
-                fullest = max(fullest, gathered // self._setup.config.pools[pool_id].shards)
-            elif self._on_refusal:
-                self._refuse_strangers(partition, messages, pool_id, records)
-        return fullest
+        for by_pool in self._gathered.values():
+            counts = list(map(len, by_pool.values()))
+            records += sum(counts)
+            fullest += max(map(floordiv, counts, map(self._shards.__getitem__, by_pool)), default=0)
+        ids_a_record = len(self._item_ids) / max(1, records)
+        return fullest * max(ids_a_record, 1 / RECORDS_AN_ID) / MAX_IDS
 
-    def _records(self, partition: Partition, messages: list[Message]) -> dict[str, list[Recall | Outcome]]:
+    def _records(self, partition: Partition, messages: list[Message], by_pool: _ByPool) -> None:
         decoded = self._decode_available(partition, messages)
         self.skipped[partition] += decoded.skipped
         for message, refusal in decoded.refused:
             self._refuse(partition, message, refusal)
-        by_pool = defaultdict(list)
         for record in decoded.records:
             by_pool[record.pool_id].append(record)
-        return by_pool
+        self._item_ids.update([record.item_id for record in decoded.records])
 
     def _decode_available(self, partition: Partition, messages: list[Message]) -> Decoded:
         """Those before the first that must wait for its schema. The partition is held there."""
@@ -177,19 +200,19 @@ class Feed:
                 self._holds.add(partition, unavailable)
                 messages = [one for one in messages if (one.offset() or 0) < self.positions[partition]]
 
-    def _settlements(self, partition: Partition, messages: list[Message]) -> dict[str, list[Settlement]]:
-        by_pool: dict[str, list[Settlement]] = defaultdict(list)
+    def _settlements(self, partition: Partition, messages: list[Message], by_pool: _ByPool) -> None:
         for message in messages:
             record = journal.decode(message.value(), self._setup.layout.journal.partitions)
             if isinstance(record, journal.Round):
-                by_pool[record.pool_id] += record.settlements(message.offset() or 0)
+                settlements = record.settlements(message.offset() or 0)
+                by_pool[record.pool_id] += settlements
+                self._item_ids.update([line.item_id for line in settlements])
             elif record is None:
                 self._reporter.troubles.report(
                     "journal",
                     f"{partition} has a record at offset {message.offset()} that pool-stream did not write. "
                     "It is ignored. Keep other producers away from the journal.",
                 )
-        return by_pool
 
     def _refuse(self, partition: Partition, message: Message, refusal: Refusal) -> None:
         if refusal.code == INTERNAL_ERROR:

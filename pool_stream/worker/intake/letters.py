@@ -1,6 +1,6 @@
 """Dead letters of records that reached no pool. They are committed with the offsets that pass them, and so once."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.partition import Partition
@@ -13,11 +13,13 @@ from pool_stream.worker.dispatch import output
 _MAX_LETTERS = 10_000
 _MAX_BYTES = 8 * 1024 * 1024
 
+Letters = dict[tuple[Partition, int], Outgoing]  # by source and offset
+
 
 class PendingLetters:
     def __init__(self, topic: str) -> None:
         self._topic = topic
-        self._letters: dict[tuple[Partition, int], Outgoing] = {}  # by source and offset
+        self._letters: Letters = {}
         self._bytes = 0
 
     def __len__(self) -> int:
@@ -27,8 +29,8 @@ class PendingLetters:
     def is_full(self) -> bool:
         return len(self._letters) >= _MAX_LETTERS or self._bytes >= _MAX_BYTES
 
-    def records(self) -> list[Outgoing]:
-        return list(self._letters.values())
+    def pending(self) -> Letters:
+        return self._letters.copy()
 
     def add(self, partition: Partition, message: Message, refusal: Refusal) -> None:
         """An event gets one letter, with the first cause, however many of its topic's entries fail on it."""
@@ -53,12 +55,11 @@ class PendingLetters:
         self._bytes += _size(letter)
 
     def discard(self, partitions: Collection[Partition]) -> None:
-        self._letters = {place: letter for place, letter in self._letters.items() if place[0] not in partitions}
-        self._bytes = sum(map(_size, self.records()))
+        self.remove([place for place in self._letters if place[0] in partitions])
 
-    def clear(self) -> None:
-        self._letters = {}
-        self._bytes = 0
+    def remove(self, places: Iterable[tuple[Partition, int]]) -> None:
+        for place in places:
+            self._bytes -= _size(self._letters.pop(place))
 
 
 def _size(letter: Outgoing) -> int:

@@ -150,7 +150,7 @@ class Backfill:
         takers = defaultdict(list)
         for copy in self._copies():
             takers[copy.rules.pool_id].append((copy, set(map(Partition.named, self._ranges[copy.key]))))
-        results = run_all(feed.jobs(takers.__getitem__, self.clock.now(), to_everyone=to_everyone))
+        results = run_all(feed.jobs(takers.__getitem__, self.clock.now(), feed.pool_ids if to_everyone else ()))
         answers = self.reporter.applied(results)
         self._leave_out([copy for copy in results if copy not in answers or answers[copy].gaps])
 

@@ -13,6 +13,7 @@ from pool_stream.background import in_background
 from pool_stream.clock import Clock
 from pool_stream.domain.partition import Partition
 from pool_stream.kafka.topics import Cluster
+from pool_stream.store.applying import Applied
 from pool_stream.store.shards import StoredPool
 from pool_stream.worker.recovery.backfill import Backfill
 from pool_stream.worker.recovery.claim import Claim
@@ -42,6 +43,12 @@ class CatchUp:
 
     def want(self, copy: StoredPool, partition: Partition, offset: int) -> None:
         self._wanted.want(copy.key, partition, offset)
+
+    def took(self, copy: StoredPool, applied: Applied) -> None:
+        """From live intake. Where the copy is in step again, a reading would only race with that."""
+        if self._wanted:
+            in_step = applied.ends.keys() - applied.gaps - applied.ahead
+            self._wanted.reached(copy.key, {Partition.named(name): applied.ends[name] for name in in_step})
 
     def read_again(self, copy: StoredPool, partition: Partition, offset: int) -> None:
         """The partition lost its end, so the copy's cursor proves nothing."""

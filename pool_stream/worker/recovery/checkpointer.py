@@ -30,15 +30,15 @@ from pool_stream.kafka.checkpoints import PageWriter, Run
 from pool_stream.kafka.clients import KafkaTrouble
 from pool_stream.kafka.partitions import Topic
 from pool_stream.kafka.topics import Cluster
-from pool_stream.store import queries
 from pool_stream.store.checkpoints import Interrupted, Walk
-from pool_stream.store.jobs import run, run_all
+from pool_stream.store.jobs import run
 from pool_stream.store.link import StoreTrouble
 from pool_stream.store.shards import StoredPool
 from pool_stream.store.survey import Survey
 from pool_stream.worker.schedule import Timer
 from pool_stream.worker.setup import Setup
 from pool_stream.worker.telemetry.reporter import Reporter
+from pool_stream.worker.telemetry.surveys import survey_gently
 
 log = structlog.get_logger()
 
@@ -104,7 +104,7 @@ class Checkpointer:
         now = self._clock.read()
         waiting = {pool_id for pool_id, failure in self._failures.items() if now.steady_s < failure.retry_at_s}
         copies = [setup.pools[pool_id][0] for pool_id in (self._pool_ids & setup.pools.keys()) - waiting]
-        surveys = self._reporter.answered(run_all({copy: queries.survey(copy, now.ms) for copy in copies}))
+        surveys = survey_gently(copies, now.ms, self._reporter)
         urgent = []
         worthwhile = {}
         for copy, survey in surveys.items():

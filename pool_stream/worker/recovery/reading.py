@@ -179,7 +179,7 @@ class Reading:
 
     def _offer(self, feed: Feed, takers: Takers, to_everyone: bool) -> list[Key]:
         """Gives the copies that took it. The others are released."""
-        results = run_all(feed.jobs(takers, self.clock.now(), to_everyone=to_everyone))
+        results = run_all(feed.jobs(takers, self.clock.now(), feed.pool_ids if to_everyone else ()))
         answers = self.reporter.applied(results)
         self.claim.release([copy.key for copy in results if copy not in answers], RETRY_S)
         self.claim.release([copy.key for copy, applied in answers.items() if applied.gaps], 0)

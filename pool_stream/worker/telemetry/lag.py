@@ -18,8 +18,6 @@ from pool_stream.domain.partition import OUTCOMES, RECALLS, Partition
 from pool_stream.domain.phrases import counted, format_age, listed
 from pool_stream.kafka.topics import Cluster
 from pool_stream.kafka.watermarks import Lookup, Watermarks
-from pool_stream.store import queries
-from pool_stream.store.jobs import run_all
 from pool_stream.store.shards import StoredPool
 from pool_stream.store.survey import Survey
 from pool_stream.worker.dispatch.timeouts import OutcomeEnds
@@ -27,6 +25,7 @@ from pool_stream.worker.session import Session
 from pool_stream.worker.telemetry import catalog, restore_costs
 from pool_stream.worker.telemetry.catalog import Sample
 from pool_stream.worker.telemetry.reporter import Reporter, must_review_subject
+from pool_stream.worker.telemetry.surveys import survey_gently
 from pool_stream.worker.telemetry.troubles import kind_of
 
 PATIENCE_S = 15.0  # an idle pool's cursors stand still for up to 7 s
@@ -120,7 +119,7 @@ class LagWatcher:
         return Reading(watermarks, at=now, samples=samples)
 
     def _survey(self) -> dict[StoredPool, Survey]:
-        surveys = self._reporter.answered(run_all({copy: queries.survey(copy, 0) for copy in self._sources()}))
+        surveys = survey_gently(self._sources(), 0, self._reporter)
         return {copy: survey for copy, survey in surveys.items() if not survey.empty_shards}
 
     def _report(self, found: dict[str, str]) -> None:

@@ -4,6 +4,8 @@ import threading
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import repeat
+from operator import add
 from typing import NamedTuple, get_args
 
 from pool_stream.domain.pool.state import (
@@ -61,7 +63,8 @@ class Meter:
     def dispatched(self, pool_id: str, items: Sequence[Item], queue_ids: Sequence[str], now: int) -> None:
         """After the commit."""
         self._count(catalog.DISPATCHES, Counter(queue_ids), pool_id)
-        self._count(catalog.FURTHER_DISPATCHES, Counter(item.follows.reason for item in items if item.follows), pool_id)
+        if reasons := [item.follows.reason for item in items if item.follows]:
+            self._count(catalog.FURTHER_DISPATCHES, Counter(reasons), pool_id)
         self._observe(catalog.DISPATCHED_SCORE, [item.score for item in items], pool_id)
         waits = defaultdict(list)
         for item in items:
@@ -77,10 +80,12 @@ class Meter:
     def dropped(self, pool_id: str, drops: Sequence[Drop]) -> None:
         """After the commit."""
         evicted = [drop.score or 0.0 for drop in drops if drop.reason == "evicted"]  # never must-review
-        others = [drop for drop in drops if drop.reason != "evicted"] if len(evicted) < len(drops) else []
-        self._count(catalog.DROPS, Counter([drop.reason for drop in others]) + Counter(evicted=len(evicted)), pool_id)
-        self._count(catalog.SUPPRESSED, Counter([drop.reason for drop in others if drop.must_review]), pool_id)
+        self._count(catalog.DROPS, {"evicted": len(evicted)}, pool_id)
         self._observe(catalog.EVICTED_SCORE, evicted, pool_id)
+        if len(evicted) < len(drops):
+            others = [drop for drop in drops if drop.reason != "evicted"]
+            self._count(catalog.DROPS, Counter([drop.reason for drop in others]), pool_id)
+            self._count(catalog.SUPPRESSED, Counter([drop.reason for drop in others if drop.must_review]), pool_id)
 
     def cancelled(self, pool_id: str, cancellations: Sequence[Cancellation]) -> None:
         """After the commit."""
@@ -123,11 +128,11 @@ class Meter:
         if not values:
             return
         values.sort()
-        up_to = [*(bisect_right(values, edge) for edge in metric.edges), len(values)]
+        up_to = [*map(bisect_right, repeat(values), metric.edges), len(values)]
         total = sum(values)
         with self._lock:
             if before := self._distributions.get((metric, labels)):
-                up_to = [a + b for a, b in zip(before.up_to, up_to, strict=True)]
+                up_to = list(map(add, before.up_to, up_to))
                 total = before.total + total
             self._distributions[metric, labels] = Distribution(up_to, total)
 

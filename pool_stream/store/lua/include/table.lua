@@ -20,15 +20,19 @@ local function by_bucket(map, list, stride)
   if map.buckets == 1 then
     return { [0] = list }
   end
-  local groups = {}
+  local groups, sizes = {}, {} -- `#` is a search
   for i = 1, #list, stride do
     local bucket = bucket_of(map, list[i])
-    local group = groups[bucket] or {}
-    groups[bucket] = group
-    group[#group + 1] = list[i]
-    if stride == 2 then
-      group[#group + 1] = list[i + 1]
+    local group, size = groups[bucket], sizes[bucket]
+    if not group then
+      group, size = {}, 0
+      groups[bucket] = group
     end
+    group[size + 1] = list[i]
+    if stride == 2 then
+      group[size + 2] = list[i + 1]
+    end
+    sizes[bucket] = size + stride
   end
   return groups
 end
@@ -67,6 +71,9 @@ end
 local keep_before -- see the end
 
 local function table_set(map, entries, largest)
+  if #entries == 0 then
+    return
+  end
   keep_before(map, entries, 2)
   map.largest = math.max(map.largest, largest)
   for bucket, group in pairs(by_bucket(map, entries, 2)) do
@@ -82,6 +89,9 @@ local function table_set(map, entries, largest)
 end
 
 local function table_delete(map, fields)
+  if #fields == 0 then
+    return
+  end
   keep_before(map, fields, 1)
   for bucket, group in pairs(by_bucket(map, fields, 1)) do
     map.size = map.size - call_over('HDEL', bucket_key(map, bucket), group)
