@@ -6,6 +6,7 @@ The calls of many jobs share one write to each server, so 1,000 pools cost about
 
 import time
 from collections.abc import Callable, Generator, Hashable, Iterable, Mapping
+from functools import lru_cache
 from math import ceil
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -22,6 +23,7 @@ T = TypeVar("T")
 _pack_command: Callable[[Any], bytes] = hiredis.pack_command
 _MAX_GROUPS = 8  # each takes a connection to each server
 _JOBS_FOR_A_GROUP = 12
+_OPENINGS_KEPT = 20_000
 
 
 class Call(NamedTuple, Generic[R]):
@@ -174,9 +176,11 @@ class _Exchange:
             self._receive(sent.node, sent.connection, unknown)
 
     def _send(self, connection: Any, indexes: list[int]) -> None:
-        calls = (self._calls[index] for index in indexes)
-        commands = [_pack_command(("EVALSHA", c.script.sha, len(c.keys), *c.keys, c.request)) for c in calls]
-        connection.send_packed_command([b"".join(commands)], check_health=False)
+        parts: list[bytes] = []
+        for index in indexes:
+            call = self._calls[index]
+            parts += (_opening(call.script.sha, call.keys), b"%d\r\n" % len(call.request), call.request, b"\r\n")
+        connection.send_packed_command([b"".join(parts)], check_health=False)
 
     def _receive(self, node: Node, connection: Any, indexes: list[int]) -> list[int]:
         unknown = []
@@ -197,6 +201,12 @@ class _Exchange:
             sent.node.release(sent.pool, sent.connection)
         for index in sent.indexes:
             self._replies[index] = trouble
+
+
+@lru_cache(maxsize=_OPENINGS_KEPT)
+def _opening(sha: str, keys: tuple[str, ...]) -> bytes:
+    """A call's command up to the length of its request. That may have megabytes, which hiredis would copy again."""
+    return _pack_command(("EVALSHA", sha, len(keys), *keys, b"")).removesuffix(b"0\r\n\r\n")
 
 
 def _explain(node: Node, call: Call[Any], error: redis.ResponseError) -> StoreTrouble:
