@@ -34,6 +34,14 @@ def test_it_reports_each_contender_and_leaves_no_keys(tmp_path, own_redis):
         assert servers.nodes[0].dbsize() == 0
 
 
+@pytest.mark.parametrize("name", ["firehose", "views", "avro"])
+def test_the_worker_and_the_batched_consumer_pass_one_check_on_events_of_another_shape(name):
+    workload = WORKLOADS[name].scaled(0.002)
+    with start_servers(existing=True) as servers:
+        results = [Race(servers, workload).run(contender) for contender in ("pool-stream", "batched")]
+    assert [result.recalls for result in results] == [workload.count - 1] * 2
+
+
 def test_a_worker_that_holds_less_than_the_workload_asks_fails_the_check(monkeypatch):
     workload = WORKLOADS["full"].scaled(0.001)
     monkeypatch.setattr(type(workload), "rules", workload.rules | {"capacity": 50})

@@ -238,6 +238,14 @@ GUARDS = [
         "assert [34] == 2 .*'error_code'",
     ),
     Guard(
+        "a commit clears only the dead letters that it carried",
+        "worker/intake/live.py",
+        "self._letters.remove(progress.letters)",
+        "self._letters.remove(self._letters.pending())",
+        "worker/test_live_intake.py::test_what_is_taken_in_during_a_commit_waits_for_the_next_one",
+        r"At index \d+ diff|Right contains \d+ more items",
+    ),
+    Guard(
         "each shard is restored with its own horizon",
         "domain/recovery/start.py",
         "        if self._is_resharding:\n            horizons",
