@@ -1,7 +1,9 @@
 """What Confluent's serializers write, through the decoder that every reader uses."""
 
 import json
+import math
 import ssl
+import struct
 import sys
 import uuid
 from contextlib import closing
@@ -150,6 +152,13 @@ def test_what_nothing_reads_does_not_spoil_an_avro_event(registry):
     value = framed(registry, schema, b"\x02" + b"\x02\xff" + b"\x00\x00\xc0\x7f" + b"\x00")  # no UTF-8, and NaN
     assert recall_of(decoder_for(registry, entry={"fields": {"item_id": "id"}}), value).item_id == "1"
     assert "not valid UTF-8" in refusal_of(decoder_for(registry, entry={"fields": {"item_id": "text"}}), value)
+
+
+def test_a_nan_that_is_read_does_not_pass_for_null(registry):
+    schema = record(id="long", risk=["null", "double"])
+    decoder = decoder_for(registry, entry={"fields": {"item_id": "id", "labels.risk": "risk"}})
+    assert recall_of(decoder, framed(registry, schema, b"\x02\x00")).labels == {"risk": None}
+    assert "has NaN" in refusal_of(decoder, framed(registry, schema, b"\x02\x02" + struct.pack("<d", math.nan)))
 
 
 def test_protobuf_types_become_those_of_json(registry):
