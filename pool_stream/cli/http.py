@@ -32,7 +32,7 @@ def expose(worker: Worker, address: tuple[str, int]) -> None:
         stores = worker.stores
         if not stores or (pool_id is not None and pool_id not in config.pools):
             return None
-        kafka = worker.lag.reading if worker.lag else Lookup(trouble="This worker has not reached Kafka yet.")
+        kafka = worker.lag.latest if worker.lag else Lookup(trouble="This worker has not reached Kafka yet.")
         if pool_id is not None:
             config = replace(config, pools={pool_id: config.pools[pool_id]})
         # No path shows labels or payloads, since the server has no login.

@@ -109,13 +109,12 @@ class Transactor:
             producer.wait(partial(producer.send_offsets, offsets, fence), _CALL_S, self._meanwhile)
         except (KafkaException, TimeoutError) as error:
             raise self._abort("add offsets to the transaction", error, None) from None
-        started = time.monotonic()
         try:
             was_disturbed = producer.wait(producer.commit, _CALL_S, self._meanwhile)
         except (KafkaException, TimeoutError) as error:
             self._renew()
             raise InDoubt(str(self._trouble("confirm a commit", error))) from None
-        if was_disturbed or time.monotonic() - started > _SLOW_COMMIT_S:
+        if was_disturbed:
             self._renew()  # a copy of the commit request may still be on its way, and would end the next transaction
         return placed
 
@@ -169,7 +168,10 @@ class _Producer:
         future = self.start(call)
         has_more = True
         while has_more and not future.done() and time.monotonic() < deadline:
-            has_more = meanwhile()
+            try:
+                has_more = meanwhile()
+            except Exception as error:  # it must not pass for a failure of the call, which may well succeed
+                raise RuntimeError("the work beside a transaction failed") from error
         return future.result(max(0.0, deadline - time.monotonic()))
 
     def discard(self) -> None:
@@ -218,8 +220,10 @@ class _Producer:
         _retrying(partial(self._client.send_offsets_to_transaction, partitions, fence))
 
     def commit(self) -> bool:
+        """Gives whether it was disturbed, or so slow that it may have been."""
+        started = time.monotonic()
         _retrying(self._client.commit_transaction)
-        return self.was_disturbed()
+        return self.was_disturbed() or time.monotonic() - started > _SLOW_COMMIT_S
 
     def abort(self) -> None:
         _retrying(self._client.abort_transaction)

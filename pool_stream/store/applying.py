@@ -74,6 +74,11 @@ class _Share(NamedTuple):
     fields: list[bytes]  # of their ids, each once
 
 
+def most_ids(pool: StoredPool) -> int:
+    """A batch with more is cut up."""
+    return pool.step(MAX_IDS) * len(pool.shards)
+
+
 def apply(operation: Operation[R], spans: Sequence[Span[R]]) -> Job[Applied]:
     pool = operation.pool
     batch = pool.step(BATCH) * len(pool.shards)
@@ -83,7 +88,7 @@ def apply(operation: Operation[R], spans: Sequence[Span[R]]) -> Job[Applied]:
     while todo and applied.read_bytes <= operation.max_read_bytes:
         part = todo.pop()
         size = sum(len(span.records) for span in part)
-        if _is_too_long(part, size, pool.step(MAX_IDS) * len(pool.shards)) and is_divisible(part):
+        if _is_too_long(part, size, most_ids(pool)) and is_divisible(part):
             result = _Result.HALVE
         else:
             result = yield from _Attempt(operation, part, applied).run()
@@ -103,11 +108,11 @@ def apply(operation: Operation[R], spans: Sequence[Span[R]]) -> Job[Applied]:
     return applied
 
 
-def _is_too_long(spans: Sequence[Span[R]], size: int, most_ids: int) -> bool:
-    if size <= most_ids:
+def _is_too_long(spans: Sequence[Span[R]], size: int, max_ids: int) -> bool:
+    if size <= max_ids:
         return False
     item_ids = {record.item_id for span in spans for record in span.records}
-    return len(item_ids) > most_ids or size > most_ids * RECORDS_AN_ID
+    return len(item_ids) > max_ids or size > max_ids * RECORDS_AN_ID
 
 
 class _Attempt(Generic[R]):

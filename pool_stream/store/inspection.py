@@ -14,9 +14,6 @@ from pool_stream.store import fitness, scripts
 from pool_stream.store.link import Link, Node, StoreTrouble
 from pool_stream.store.topology import show
 
-SCRIPT_COMMANDS = sorted(
-    {name for script in scripts.ALL for name in re.findall(r"(?:redis\.call|call_over)\('([A-Z]+)'", script.source)}
-)
 _SCAN_STEP = 1000
 
 

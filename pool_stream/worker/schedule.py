@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from pool_stream.clock import Moment
 
-VISIT_MS = 1000  # drops, offsets and outcomes do not wait for a longer interval
+ROUND_MS = 1000  # drops, offsets and outcomes do not wait for a longer interval
 SOON_MS = 200
 RETRY_MS = 50
 MAX_INTAKE_TURN_S = 2.0
@@ -50,7 +50,7 @@ class Schedule:
         """`dispatch_times` has, for each pool, when it may next dispatch."""
         self._last_at = started.ms
         later = [at for at in dispatch_times if at > started.ms]
-        self._next_at = min([next_on_grid(started.ms, VISIT_MS), *later])
+        self._next_at = min([next_on_grid(started.ms, ROUND_MS), *later])
         self._give_intake_a_turn(started, ended)
 
     def come_back_soon(self, slowdown: float) -> None:

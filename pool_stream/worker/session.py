@@ -85,7 +85,7 @@ class Session:
         """Publishes what is pending, so that the next owner repeats nothing."""
         deadline_s = self._clock.steady_s() + _FAREWELL_S
         for intake in self.intakes:
-            intake.visit_all()
+            intake.wind_up()
         while self.group.joined and self._round(dispatch=False) is not Result.DONE:
             if self._clock.steady_s() >= deadline_s:
                 break

@@ -1,14 +1,16 @@
 """The contract's rules, by example, on the in-memory pool. tests/store holds Redis to the same behaviour."""
 
 import itertools
+import random
 
 import msgspec
 import pytest
 
 from pool_stream.domain.formula.compiler import compile_scorer
 from pool_stream.domain.limits import MAX_CLOCK_LEAD_MS, MAX_ITEM_BYTES, MAX_LABELS
+from pool_stream.domain.pool import ranking
 from pool_stream.domain.pool.memory import MemoryPool
-from pool_stream.domain.pool.state import Drop, until
+from pool_stream.domain.pool.state import Drop, Item, until
 from pool_stream.domain.rules import PoolRules
 from tests.support.pools import T0, dispatch, outcome, recall, rules, withdrawal
 
@@ -388,3 +390,11 @@ def test_no_recall_undoes_a_delete_for_max_age_whatever_its_time(delete_at):
         assert reasons(pool.admit([recall("x", at=at, offset=3, urgent=True)], now)) == [("x", "withdrawn")]
     pool.admit([recall("x", at=T0 + 10_000, offset=4), delete], T0 + 10_000)
     assert pool.items.keys() == {"x"}
+
+
+def test_the_quick_sort_is_that_of_the_key():
+    chance = random.Random(1)
+    items = [Item(str(arrival), 0, False, arrival, T0, T0, {}, b"") for arrival in chance.sample(range(200), 200)]
+    for item in items:
+        item.order, item.priority = chance.choice(ranking.ORDERS).name, chance.randrange(5)
+    assert ranking.best_first(items) == sorted(items, key=ranking.key)

@@ -70,11 +70,9 @@ def test_one_refused_write_drops_every_connection_to_a_replica_even_those_in_use
     with repointed(lambda: ManagedRedis(hidden_fields=["run_id"])) as (old, pool):
         demote(old.server)
         under_way = Pipeline(surveys(pool))
-        under_way.send()
         assert sizes(pool) == {2}  # on connections that are opened now
         under_way.finish()  # the old ones are back, and the first to be used
         under_way = Pipeline({0: queries.survey(pool.stored, T0)})
-        under_way.send()
 
         with pytest.raises(StoreTrouble, match="replica"):
             pool.position()

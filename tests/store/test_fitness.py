@@ -9,9 +9,9 @@ from pool_stream.admin.check import stores as store_checks
 from pool_stream.demo.servers import LocalRedis
 from pool_stream.demo.servers.process import HOST
 from pool_stream.store import scripts
-from pool_stream.store.inspection import SCRIPT_COMMANDS
 from pool_stream.store.link import Link, StoreTrouble
 from tests.support import deployment as deployed
+from tests.support.lua import SCRIPT_COMMANDS
 from tests.support.managed import ManagedRedis
 from tests.support.pools import RedisPool, recall, rules
 from tests.support.servers import SLOTS, RedisClusterServers, ask

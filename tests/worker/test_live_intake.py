@@ -2,12 +2,15 @@
 
 import math
 from contextlib import closing
+from threading import Event
+from unittest.mock import Mock
 
 import pytest
 
 from pool_stream.clock import Clock
 from pool_stream.kafka import transactions
-from pool_stream.worker.intake import live
+from pool_stream.kafka.clients import KafkaTrouble
+from pool_stream.worker.intake import live, visits
 from pool_stream.worker.session import Session
 from pool_stream.worker.setup import Setup
 from pool_stream.worker.telemetry.dead_letters import DeadLetterTally
@@ -85,7 +88,7 @@ def test_a_gap_that_has_closed_meanwhile_starts_no_reading(deployment, start_loo
 
 
 def test_each_of_many_idle_pools_has_its_cursor_moved_in_turn(deployment, start_loop, monkeypatch):
-    monkeypatch.setattr(live, "_POOLS_VISITED_AT_ONCE", 2)
+    monkeypatch.setattr(visits, "_LEAST_AT_ONCE", 2)
     pool_ids = ["video", *"abcd"]
     session = start_loop(dict.fromkeys(pool_ids, pool(paused=True)))
     partition = next(one for one in session.intakes[1].positions if one.number == 0)
@@ -96,3 +99,37 @@ def test_each_of_many_idle_pools_has_its_cursor_moved_in_turn(deployment, start_
 
     turn_until(session, lambda: cursors() == [1] * 5, "every cursor to move")
     assert not session._catch_up._wanted
+
+
+@pytest.mark.parametrize(("pools", "most_events"), [(5, 1000), (200, 400)])
+def test_a_batch_of_events_for_all_pools_is_bounded_by_each_ones_ids_and_by_all_its_records(
+    deployment, start_loop, pools, most_events
+):
+    deployment.settings["topics"]["recalls"] = [{"topic": deployment.recalls, "pools": "all"}]
+    session = start_loop({f"p{number}": pool(paused=True) for number in range(pools)})
+    deployment.send({"item_id": number, "action": "update"} for number in range(20_000))
+    steps = [0]
+
+    def takes_a_full_batch():
+        is_full = session.intakes[1].step(1)
+        steps.append(read_so_far(session))
+        return is_full
+
+    wait_for(takes_a_full_batch, "a full batch")
+    assert 0 < steps[-1] - steps[-2] <= most_events
+
+
+def test_a_fault_of_intake_during_a_commit_is_not_taken_for_kafkas(deployment):
+    """The commit goes on, so a round that passed for failed would be sent again."""
+    producer, answered = transactions._Producer(deployment.configure({"video": pool()}).config, "one"), Event()
+    with pytest.raises(RuntimeError, match="beside a transaction"):
+        producer.wait(answered.wait, 60, Mock(side_effect=KafkaTrouble("can't be read")))
+    answered.set()
+    producer.discard()
+
+
+def test_visits_take_turns_and_catch_up_when_the_loop_is_late():
+    pool_ids, rota = [str(number) for number in range(1000)], visits.Visits()
+    due = [rota.take_due(pool_ids, 5, at_s) for at_s in (0, 0.25, 0.5, 1, 5, 60)]
+    assert list(map(len, due)) == [1000, 0, 100, 100, 800, 1000]
+    assert due[2] | due[3] | due[4] == set(pool_ids)

@@ -7,10 +7,10 @@ import pytest
 
 from pool_stream.domain.recovery.cursors import Positioning
 from pool_stream.store import upkeep
-from pool_stream.store.inspection import SCRIPT_COMMANDS
 from pool_stream.store.jobs import run
 from tests.support.deployment import now_ms, pool, recall
 from tests.support.http import scrape
+from tests.support.lua import SCRIPT_COMMANDS
 from tests.support.secured import Secured, redis_rules, secure_redis
 from tests.support.servers import PASSWORD, SecureKafka, issue_certificate
 from tests.support.waiting import wait_for

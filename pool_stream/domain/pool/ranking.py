@@ -59,7 +59,7 @@ def rank(rules: PoolRules, items: Iterable[Item | None]) -> None:
     half_life_ms = rules.half_life_ms
     for item in items:
         if item:
-            item.order = order_for(rules, item).name if item.must_review or item.crowded else REGULAR.name
+            item.order = order_for(rules, item).name
             if half_life_ms and item.score > 0:
                 item.priority = _LIFT + item.first_recalled_at + half_life_ms * log2(item.score)
                 item.half_life_ms = half_life_ms

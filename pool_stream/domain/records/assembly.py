@@ -32,6 +32,7 @@ class Assembler:
         source = entry.source
         self._entry = entry
         self._pools = pool_ids if source.pools == ALL_POOLS else source.pools
+        self.records_an_event = 1 if self._pools is None else len(self._pools)
         self._label_targets = [target for target in source.targets if target.startswith(LABEL_PREFIX)]
         self._maps_all_labels = "labels" in source.targets
         self._shares_labels = bool(source.targets or source.when) or not is_alone

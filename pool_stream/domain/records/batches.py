@@ -14,7 +14,7 @@ from msgspec import Raw
 
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.faults import as_refusal
-from pool_stream.domain.records.json_values import are_surely_sound, check_value
+from pool_stream.domain.records.json_values import are_surely_sound, check_value, exact_text
 from pool_stream.domain.records.messages import Message, Unavailable
 from pool_stream.domain.records.paths import MISSING, Path, Projection, find
 
@@ -33,12 +33,11 @@ class Batch:
         messages: Sequence[Message],
         projections: Sequence[Projection],
         parse: Callable[[Message], Event],
-        to_json: Callable[[Message], bytes | None] | None = None,
+        *,
+        is_json: bool,
     ) -> None:
-        """`to_json` is for events in another format. One for which it gives None is parsed whole."""
         self.messages = messages
         self.values: list[Any] = [message.value() for message in messages]
-        self.texts: list[Any] = list(map(to_json, messages)) if to_json else self.values  # for the projections
         self.projections = projections
         self.refused: dict[int, Refusal] = {}  # by index, with the first cause
         self.tombstones: list[int] = []
@@ -46,6 +45,7 @@ class Batch:
         self._parse = parse
         self._events: dict[int, Event] = {}
 
+        self.texts: list[Any] = self.values if is_json else list(map(self._as_json, range(len(messages))))
         self.projected, odd = projections[0].parse(self.texts)
         self.odd = set(odd)
         for index in odd:
@@ -62,6 +62,13 @@ class Batch:
         if index not in self._events:
             self._events[index] = self._parse(self.messages[index])
         return self._events[index]
+
+    def _as_json(self, index: int) -> bytes | None:
+        """So that the projections can read an event of another format. They refuse None."""
+        try:
+            return exact_text(self.event(index).parsed)
+        except Refusal:  # `_parse_odd` meets it again
+            return None
 
     def _parse_odd(self, index: int) -> None:
         if self.values[index] is None:

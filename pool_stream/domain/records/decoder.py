@@ -65,6 +65,11 @@ class TopicDecoder:
         is_alone = len(self._entries) == 1
         self._assemblers = [Assembler(entry, self._pool_ids, is_alone=is_alone) for entry in self._entries]
 
+    @property
+    def records_an_event(self) -> int:
+        """At most."""
+        return sum(assembler.records_an_event for assembler in self._assemblers)
+
     def decode(self, messages: Sequence[Message], partition: str = "") -> Decoded:
         """Whatever the bytes, it raises nothing but Unavailable. `partition` becomes each record's `source`."""
         if not messages:
@@ -91,7 +96,7 @@ class TopicDecoder:
         return TopicDecoder(RECALLS, sources, self._pool_ids, self._registry)
 
     def _decode(self, messages: Sequence[Message], partition: str) -> Decoded:
-        batch = Batch(messages, self._projections, self._parse, None if self._format == "json" else self._to_json)
+        batch = Batch(messages, self._projections, self._parse, is_json=self._format == "json")
         readable = batch.readable()
         for index in list(batch.refused):
             if all(entry.passes_over(messages[index]) for entry in self._entries):
@@ -128,13 +133,6 @@ class TopicDecoder:
         if self._needs_object and not (isinstance(event.parsed, dict) or is_tombstone):
             raise json_values.not_an_object(event.parsed)
         return event
-
-    def _to_json(self, message: Message) -> bytes | None:
-        assert self._registry
-        try:
-            return json_values.exact_text(self._registry.read(self._topic, self._format, message))
-        except Refusal:  # `_parse` meets it again
-            return None
 
     def _key_text(self, message: Message) -> str | None:
         return self._registry.key_text(self._topic, message) if self._registry else None

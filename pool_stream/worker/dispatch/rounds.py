@@ -76,7 +76,7 @@ class Rounds:
         self._notes = OwnersNotes(worker_id, reporter)
         self._without_fence = Stopwatch()
         self._idle_cursors = Timer()
-        self._journal_ends: dict[Partition, int] = {}  # when those were last moved
+        self._journal_ends: dict[Partition, int] = {}  # as they were when idle cursors were last moved
 
     def run(self, setup: Setup, outcome_ends: OutcomeEnds | None, *, dispatch: bool) -> Result:
         """Raises InDoubt or Truncated. Without `dispatch`, it only publishes what waits."""
@@ -257,9 +257,11 @@ class Rounds:
             return
         self._idle_cursors.set(now.steady_s + _IDLE_CURSOR_PERIODS * setup.chore_period_s)
         pools = self.ownership.pools.values()
+        # Only those that have written nothing since the last time. A busy pool moves its own.
         idle = [owned for owned in pools if owned.journal_end < self._journal_ends.get(owned.journal, 0)]
-        ends = self._journal_ends = {owned.journal: self.ownership.end(owned.journal) or 0 for owned in pools}
+        ends = {owned.journal: self.ownership.end(owned.journal) or 0 for owned in pools}
         settling.follow_journal(setup, self._reporter, {owned: (ends[owned.journal], []) for owned in idle}, now.ms)
+        self._journal_ends = ends
 
     def _leave_notes(self, setup: Setup) -> None:
         now = self._clock.read()

@@ -1,11 +1,10 @@
 """Sorts what a reader fetches into a span for each pool. Live intake and catch-up both feed the store through this."""
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from math import inf
-from operator import floordiv
 from typing import Any
 
 from pool_stream.domain.errors import Refusal
@@ -19,10 +18,11 @@ from pool_stream.kafka.decoders import input_decoders
 from pool_stream.kafka.merging import AnyReader
 from pool_stream.kafka.reader import Fetched, Message
 from pool_stream.store import changes
-from pool_stream.store.applying import BATCH, MAX_IDS, RECORDS_AN_ID, Applied
+from pool_stream.store.applying import BATCH, Applied, most_ids
 from pool_stream.store.jobs import Job
 from pool_stream.store.shards import StoredPool
 from pool_stream.store.spans import Span
+from pool_stream.worker.intake.gathered import ByPool, Gathered
 from pool_stream.worker.intake.holds import Holds
 from pool_stream.worker.setup import Setup
 from pool_stream.worker.telemetry.reporter import Reporter
@@ -36,8 +36,7 @@ OnRefusal = Callable[[Partition, Message, Refusal], None]
 # Gives a pool's copies that are to be fed, each with the partitions that it takes.
 Takers = Callable[[str], Iterable[tuple[StoredPool, Collection[Partition]]]]
 _Apply = Callable[[StoredPool, list[Span[Any]], int], Job[Applied]]
-_ByPool = defaultdict[str, list[Any]]
-_Decode = Callable[[Partition, list[Message], _ByPool], None]
+_Decode = Callable[[Partition, list[Message], ByPool], None]
 
 
 class Feed:
@@ -70,12 +69,12 @@ class Feed:
         self._decoders = input_decoders(setup.config, waits=False)
         self._holds = Holds(reader, reporter.troubles, is_live=is_live)
         self.tallies = {topic: decoder.tally for topic, decoder in self._decoders.items()}
-        self.skipped: Counter[Partition] = Counter()  # live intake counts and clears them
-        self._gathered: dict[Partition, _ByPool] = {}
-        self._item_ids: set[str] = set()  # of those records
+        self.skipped: Counter[Partition] = Counter()  # live intake takes off those that it has committed
+        self._gathered = Gathered()
+        self._fetch = BATCH  # messages in one read
         # Both by pool. A pool has been offered all its records before its starts.
         self._starts: dict[str, dict[Partition, int]] = {}
-        self._shards: dict[str, int] = {}
+        self._most_ids: dict[str, int] = {}
 
     @property
     def positions(self) -> dict[Partition, int]:
@@ -96,7 +95,11 @@ class Feed:
         for decoder in self._decoders.values():
             decoder.set_pools(pool_ids)
         self._starts = {pool_id: self._starts.get(pool_id) or dict(self.positions) for pool_id in pool_ids}
-        self._shards = {pool_id: setup.config.pools[pool_id].shards for pool_id in pool_ids}
+        self._most_ids = {pool_id: most_ids(setup.pools[pool_id][0]) for pool_id in pool_ids}
+        # One read must be too much neither for a call, nor for the loop if each event goes to many pools.
+        fitting = [setup.pools[pool_id][0].step(BATCH) * setup.config.pools[pool_id].shards for pool_id in pool_ids]
+        records_an_event = max(decoder.records_an_event for decoder in self._decoders.values())
+        self._fetch = max(1, min(BATCH, _MAX_GATHERED // max(1, records_an_event), *fitting))
 
     def open(self, starts: Mapping[Partition, int]) -> None:
         self._reader.add(starts)
@@ -111,17 +114,17 @@ class Feed:
     def gather(self, wait_s: float) -> Fetched:
         """Reads until another fetch would be too much for one call, or nothing more waits. Gives the last fetch."""
         self._holds.review()
-        records = 0
+        events = 0
         size = 0
         load = 0.0
         while True:
-            fetched = self._reader.read(BATCH, wait_s)
+            fetched = self._reader.read(self._fetch, wait_s)
             for partition, messages in fetched.messages.items():
-                records += len(messages)
+                events += len(messages)
                 size += sum(map(len, messages))
                 self._sort(partition, messages)
-            is_at_limit = records >= _MAX_GATHERED or size >= _MAX_GATHERED_BYTES
-            growth = self._load() - load
+            is_at_limit = max(events, len(self._gathered)) >= _MAX_GATHERED or size >= _MAX_GATHERED_BYTES
+            growth = self._gathered.load(self._most_ids) - load
             load += growth
             if is_at_limit or load + growth > _MAX_LOAD or not fetched.full or fetched.lost or fetched.trouble:
                 return fetched
@@ -134,12 +137,9 @@ class Feed:
         """
         positions = self.positions
         names = {partition: partition.name for partition in positions}
-        by_pool: dict[str, dict[Partition, list[Any]]] = defaultdict(dict)
+        by_pool = self._gathered.take()
         for pool_id in self._starts.keys() & visited:
-            by_pool[pool_id] = {partition: [] for partition in positions}
-        for partition, of_partition in self._hand_out().items():
-            for pool_id, records in of_partition.items():
-                by_pool[pool_id][partition] = records
+            by_pool[pool_id] = {partition: [] for partition in positions} | by_pool.get(pool_id, {})
         jobs = {}
         for pool_id, gathered in by_pool.items():
             starts = self._starts[pool_id]
@@ -155,41 +155,24 @@ class Feed:
 
     def take(self) -> list[Any]:
         """What was gathered, for a caller that only looks."""
-        return [record for by_pool in self._hand_out().values() for records in by_pool.values() for record in records]
-
-    def _hand_out(self) -> dict[Partition, _ByPool]:
-        gathered = self._gathered
-        self._gathered = {}
-        self._item_ids = set()
-        return gathered
+        by_pool = self._gathered.take()
+        return [record for of_pool in by_pool.values() for records in of_pool.values() for record in records]
 
     def _sort(self, partition: Partition, messages: list[Message]) -> None:
-        by_pool = self._gathered.setdefault(partition, defaultdict(list))
+        by_pool = self._gathered.of(partition)
         self._decode(partition, messages, by_pool)
         for pool_id in sorted(by_pool.keys() - self._starts.keys()):
             strangers = by_pool.pop(pool_id)
             if self._on_refusal:
                 self._refuse_strangers(partition, messages, pool_id, strangers)
 
-    def _load(self) -> float:
-        """The most that one shard can expect, as a share of what one call may handle."""
-        records = 0
-        fullest = 0
-        for by_pool in self._gathered.values():
-            counts = list(map(len, by_pool.values()))
-            records += sum(counts)
-            fullest += max(map(floordiv, counts, map(self._shards.__getitem__, by_pool)), default=0)
-        ids_a_record = len(self._item_ids) / max(1, records)
-        return fullest * max(ids_a_record, 1 / RECORDS_AN_ID) / MAX_IDS
-
-    def _records(self, partition: Partition, messages: list[Message], by_pool: _ByPool) -> None:
+    def _records(self, partition: Partition, messages: list[Message], by_pool: ByPool) -> None:
         decoded = self._decode_available(partition, messages)
         self.skipped[partition] += decoded.skipped
         for message, refusal in decoded.refused:
             self._refuse(partition, message, refusal)
         for record in decoded.records:
             by_pool[record.pool_id].append(record)
-        self._item_ids.update([record.item_id for record in decoded.records])
 
     def _decode_available(self, partition: Partition, messages: list[Message]) -> Decoded:
         """Those before the first that must wait for its schema. The partition is held there."""
@@ -200,13 +183,11 @@ class Feed:
                 self._holds.add(partition, unavailable)
                 messages = [one for one in messages if (one.offset() or 0) < self.positions[partition]]
 
-    def _settlements(self, partition: Partition, messages: list[Message], by_pool: _ByPool) -> None:
+    def _settlements(self, partition: Partition, messages: list[Message], by_pool: ByPool) -> None:
         for message in messages:
             record = journal.decode(message.value(), self._setup.layout.journal.partitions)
             if isinstance(record, journal.Round):
-                settlements = record.settlements(message.offset() or 0)
-                by_pool[record.pool_id] += settlements
-                self._item_ids.update([line.item_id for line in settlements])
+                by_pool[record.pool_id] += record.settlements(message.offset() or 0)
             elif record is None:
                 self._reporter.troubles.report(
                     "journal",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pool_stream.domain.partition import Partition
 from pool_stream.domain.records.messages import Unavailable
 from pool_stream.kafka.merging import AnyReader
-from pool_stream.worker.telemetry.troubles import Troubles
+from pool_stream.worker.telemetry.troubles import Findings, Troubles
 
 _PATIENCE_S = 2.0  # each new schema holds its partition for a moment
 
@@ -20,10 +20,9 @@ class _Hold(NamedTuple):
 class Holds:
     def __init__(self, reader: AnyReader, troubles: Troubles, *, is_live: bool) -> None:
         self._reader = reader
-        self._troubles = troubles
+        self._findings = Findings(troubles)
         self._subject = "registry" if is_live else "registry catch-up"
         self._holds: dict[Partition, _Hold] = {}
-        self._reported: set[str] = set()
         self.lasting: set[Partition] = set()  # those that are reported
 
     def add(self, partition: Partition, unavailable: Unavailable) -> None:
@@ -49,8 +48,4 @@ class Holds:
                 found[f"{self._subject} {partition.topic}"] = (
                     f"{obstacle} Records of {partition.topic} wait in Kafka until their schema comes."
                 )
-        for subject, text in found.items():
-            self._troubles.report(subject, text)
-        for subject in self._reported - found.keys():
-            self._troubles.clear(subject)
-        self._reported = set(found)
+        self._findings.report(found)

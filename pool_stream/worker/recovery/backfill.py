@@ -143,14 +143,14 @@ class Backfill:
             if chores_are_due:
                 self._search(look_ahead)
             feed.gather(_WAIT_S).raise_if_stuck()
-            self._offer(feed, to_everyone=chores_are_due)
-        self._offer(feed, to_everyone=True)
+            self._offer(feed, visits_all=chores_are_due)
+        self._offer(feed, visits_all=True)
 
-    def _offer(self, feed: Feed, *, to_everyone: bool) -> None:
+    def _offer(self, feed: Feed, *, visits_all: bool) -> None:
         takers = defaultdict(list)
         for copy in self._copies():
             takers[copy.rules.pool_id].append((copy, set(map(Partition.named, self._ranges[copy.key]))))
-        results = run_all(feed.jobs(takers.__getitem__, self.clock.now(), feed.pool_ids if to_everyone else ()))
+        results = run_all(feed.jobs(takers.__getitem__, self.clock.now(), feed.pool_ids if visits_all else ()))
         answers = self.reporter.applied(results)
         self._leave_out([copy for copy in results if copy not in answers or answers[copy].gaps])
 

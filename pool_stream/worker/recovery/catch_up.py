@@ -46,7 +46,7 @@ class CatchUp:
 
     def took(self, copy: StoredPool, applied: Applied) -> None:
         """From live intake. Where the copy is in step again, a reading would only race with that."""
-        if self._wanted:
+        if self._wanted.wants(copy.key):
             in_step = applied.ends.keys() - applied.gaps - applied.ahead
             self._wanted.reached(copy.key, {Partition.named(name): applied.ends[name] for name in in_step})
 

@@ -129,23 +129,23 @@ class Reading:
         feed.follow(setup, by_pool)
         feed.open(starts)
         takers = partial(self._takers, by_pool, partitions)
-        offered = dict(starts)  # to everyone
-        everyone = Timer()
+        offered = dict(starts)  # to all its pools
+        visit = Timer()
         while self._goes_on(role, partitions, offered, ends):
             fetched = feed.gather(_WAIT_S)
             if role == OUTCOMES and feed.held and self._wants_recalls():
                 self._left_for_later |= feed.held
             fetched.raise_if_stuck()
-            everyone_is_due = everyone.is_due(self.clock.steady_s())
-            if offered == feed.positions and not everyone_is_due:  # an idle partition can be wanted too
+            visit_is_due = visit.is_due(self.clock.steady_s())
+            if offered == feed.positions and not visit_is_due:  # an idle partition can be wanted too
                 continue
-            to_everyone = everyone_is_due or len(partitions) == 1 or not fetched.full
-            took_it = self._offer(feed, takers, to_everyone)
-            if to_everyone:
+            visits_all = visit_is_due or len(partitions) == 1 or not fetched.full
+            took_it = self._offer(feed, takers, visits_all)
+            if visits_all:
                 for key in took_it:
                     self.claim.wanted.reached(key, {one: feed.positions[one] for one in partitions[key]})
                 offered = dict(feed.positions)
-                everyone.set(self.clock.steady_s() + setup.chore_period_s)
+                visit.set(self.clock.steady_s() + setup.chore_period_s)
         feed.close(starts)
 
     def _wants_recalls(self) -> bool:
@@ -177,9 +177,9 @@ class Reading:
         copy = self.latest_setup().copy(key)
         return [(copy, partitions[key])] if copy and key in self.claim.keys else []
 
-    def _offer(self, feed: Feed, takers: Takers, to_everyone: bool) -> list[Key]:
+    def _offer(self, feed: Feed, takers: Takers, visits_all: bool) -> list[Key]:
         """Gives the copies that took it. The others are released."""
-        results = run_all(feed.jobs(takers, self.clock.now(), feed.pool_ids if to_everyone else ()))
+        results = run_all(feed.jobs(takers, self.clock.now(), feed.pool_ids if visits_all else ()))
         answers = self.reporter.applied(results)
         self.claim.release([copy.key for copy in results if copy not in answers], RETRY_S)
         self.claim.release([copy.key for copy, applied in answers.items() if applied.gaps], 0)

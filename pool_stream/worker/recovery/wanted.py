@@ -51,6 +51,9 @@ class Wanted:
         with self._lock:
             self._reached(key, cursors)
 
+    def wants(self, key: Key) -> bool:
+        return key in self._offsets
+
     def forget(self, partitions: Collection[Partition]) -> None:
         """They are another worker's now."""
         with self._lock:

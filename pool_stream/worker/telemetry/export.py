@@ -104,12 +104,12 @@ class Exporter:
         if not session or self._worker.clock.steady_s() - snapshot.taken_at > _STALE_S:
             return []
         owned = session.ownership.pools
-        lag = self._worker.lag.reading.samples if self._worker.lag else []
+        lag = self._worker.lag.latest.samples if self._worker.lag else []
         return [sample for sample in (*snapshot.samples, *self._head_ages.samples, *lag) if sample[1][0] in owned]
 
     def _of_partitions(self) -> Iterator[Sample]:
         session = self._worker.session
-        watermarks = self._worker.lag.reading.watermarks if self._worker.lag else None
+        watermarks = self._worker.lag.latest.watermarks if self._worker.lag else None
         if not session or not watermarks:
             return
         # A copy of a dict or a set is made in one step.

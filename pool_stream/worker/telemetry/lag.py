@@ -26,7 +26,7 @@ from pool_stream.worker.telemetry import catalog, restore_costs
 from pool_stream.worker.telemetry.catalog import Sample
 from pool_stream.worker.telemetry.reporter import Reporter, must_review_subject
 from pool_stream.worker.telemetry.surveys import survey_gently
-from pool_stream.worker.telemetry.troubles import kind_of
+from pool_stream.worker.telemetry.troubles import Findings, kind_of
 
 PATIENCE_S = 15.0  # an idle pool's cursors stand still for up to 7 s
 
@@ -58,7 +58,7 @@ class Sightings:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Reading(Lookup):
+class Lag(Lookup):
     """Never changed, so that other threads may read it."""
 
     at: float
@@ -82,30 +82,30 @@ class LagWatcher:
         self._sources = sources
         self._written = Sightings()
         self._stable = Sightings()
-        self._reported: set[str] = set()
-        self._reading = Reading(at=self._clock.steady_s())
+        self._findings = Findings(reporter.troubles)
+        self._latest = Lag(at=self._clock.steady_s())
 
     @property
-    def reading(self) -> Reading:
-        reading = self._reading
-        if self._clock.steady_s() - reading.at > _STALE_S:
-            return Reading(at=reading.at, trouble=f"The lag is unknown: Kafka has not answered for {_STALE_S:.0f} s.")
-        return reading
+    def latest(self) -> Lag:
+        latest = self._latest
+        if self._clock.steady_s() - latest.at > _STALE_S:
+            return Lag(at=latest.at, trouble=f"The lag is unknown: Kafka has not answered for {_STALE_S:.0f} s.")
+        return latest
 
     def watch(self, stop: threading.Event) -> None:
         while True:
-            self._reading = self._look()
+            self._latest = self._look()
             if stop.wait(_PERIOD_S * self._session.setup.chore_period_s):
                 return
 
-    def _look(self) -> Reading:
+    def _look(self) -> Lag:
         partitions = self._session.setup.layout.of_role(RECALLS, OUTCOMES)
         asked_at = self._clock.now()
         try:
             watermarks = Watermarks.read(self._cluster, partitions)
         except PoolStreamError as trouble:
-            self._report({"lag unknown": str(trouble)})
-            return Reading(at=self._clock.steady_s(), trouble=str(trouble))
+            self._findings.report({"lag unknown": str(trouble)})
+            return Lag(at=self._clock.steady_s(), trouble=str(trouble))
         # With what an open transaction holds back: those outcomes were written in time too.
         ends = {partition.name: end for partition, end in watermarks.written.items() if partition.role == OUTCOMES}
         self._session.outcome_ends = OutcomeEnds(asked_at, ends)
@@ -113,21 +113,14 @@ class LagWatcher:
         self._written.add(watermarks.written, now)
         self._stable.add(watermarks.stable, now)
         surveys = self._survey()  # after the watermarks, so that the look-up's time is no lag
-        self._report(self._held_back(watermarks, now) | self._behind(watermarks, surveys, now))
+        self._findings.report(self._held_back(watermarks, now) | self._behind(watermarks, surveys, now))
         samples = list(self._samples(watermarks, surveys, now))
         samples += restore_costs.samples(surveys, self._session.checkpointer.period_ms, self._clock.now())
-        return Reading(watermarks, at=now, samples=samples)
+        return Lag(watermarks, at=now, samples=samples)
 
     def _survey(self) -> dict[StoredPool, Survey]:
         surveys = survey_gently(self._sources(), 0, self._reporter)
         return {copy: survey for copy, survey in surveys.items() if not survey.empty_shards}
-
-    def _report(self, found: dict[str, str]) -> None:
-        for subject, text in found.items():
-            self._reporter.troubles.report(subject, text)
-        for subject in self._reported - found.keys():
-            self._reporter.troubles.clear(subject)
-        self._reported = set(found)
 
     def _held_back(self, watermarks: Watermarks, now: float) -> dict[str, str]:
         """Of this worker's partitions, so that each is told of once."""

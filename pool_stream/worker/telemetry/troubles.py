@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import structlog
@@ -75,6 +76,22 @@ class Troubles:
         if rest := subjects[_MAX_IN_SUMMARY:]:
             summary["more"] = f"Its log also has troubles about {listed(rest)}."
         return summary
+
+
+class Findings:
+    """For a reporter that finds all of its troubles at each look."""
+
+    def __init__(self, troubles: Troubles) -> None:
+        self._troubles = troubles
+        self._subjects: set[str] = set()
+
+    def report(self, found: Mapping[str, str]) -> None:
+        """By subject. Those of the last look that are not among them are cleared."""
+        for subject, text in found.items():
+            self._troubles.report(subject, text)
+        for subject in self._subjects - found.keys():
+            self._troubles.clear(subject)
+        self._subjects = set(found)
 
 
 def kind_of(subject: str) -> str:
