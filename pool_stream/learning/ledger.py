@@ -19,10 +19,6 @@ RANKED = "ranked"
 MUST_REVIEW = "must_review"
 
 _TABLES = """
-PRAGMA temp_store = FILE;
-PRAGMA journal_mode = OFF;
-PRAGMA cache_size = -32000;
-
 CREATE TABLE dispatches (
     item, at, dispatch_id, queue, score, must_review, reason, probability, first_recalled_at, version, label
 );

@@ -1,17 +1,16 @@
 """Reads one pool's dispatches, outcomes and drops from the topics. It changes nothing."""
 
-import sqlite3
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from pool_stream.admin.verify.past import Past
+from pool_stream.admin.past import Past
+from pool_stream.admin.scanning import scan
+from pool_stream.admin.scratch import scratch_database
 from pool_stream.config.model import Config
-from pool_stream.domain.errors import PoolStreamError, UsageError
+from pool_stream.domain.errors import UsageError
 from pool_stream.domain.limits import MAX_NAME_CHARS
 from pool_stream.domain.partition import OUTCOMES, Partition
 from pool_stream.domain.pool.auditing import AUDIT
@@ -28,8 +27,7 @@ from pool_stream.kafka.reader import Message
 from pool_stream.kafka.topics import Cluster
 from pool_stream.learning.findings import Findings, sum_up
 from pool_stream.learning.ledger import DispatchRow, DropRow, Ledger, OutcomeRow
-
-OnProgress = Callable[[str, int, int], None]  # what is being done, how much of it is done, and of how much
+from pool_stream.presentation.progress import OnProgress, no_progress
 
 _CLOCK_MARGIN_MS = 60_000  # a record's own time decides, and Kafka's timestamp may be from another clock
 _ms = lru_cache(maxsize=16_384)(parse_time)
@@ -51,21 +49,15 @@ def report(
     start: Position,
     end: Position | None = None,
     label: str | None = None,
-    on_progress: OnProgress = lambda doing, done, steps: None,
+    on_progress: OnProgress = no_progress,
 ) -> Findings:
     """About the dispatches between two positions, with every outcome that they have had by now."""
-    try:
-        with closing(sqlite3.connect("")) as db:  # with no name, the file is gone however the process ends
-            ledger = Ledger(db)
-            notes = _Reading(config, rules, ledger, label, on_progress).read(start, end)
-            on_progress("counting", 0, 1)
-            ledger.close()
-            findings = sum_up(ledger, rules, label)
-    except sqlite3.OperationalError as error:
-        raise PoolStreamError(
-            f"report's scratch file in {tempfile.gettempdir()} failed: {error}. "
-            "Set TMPDIR to a folder with more room, or read less with --from."
-        ) from None
+    with scratch_database("report") as db:
+        ledger = Ledger(db)
+        notes = _Reading(config, rules, ledger, label, on_progress).read(start, end)
+        on_progress("counting", 0, 1)
+        ledger.close()
+        findings = sum_up(ledger, rules, label)
     findings.notes += notes
     return findings
 
@@ -143,12 +135,7 @@ class _Reading:
         if until + _CLOCK_MARGIN_MS < LAST_TIME_MS:
             later = self._cluster.at_time(partitions, until + _CLOCK_MARGIN_MS)
             ends = {partition: min(end, later[partition]) for partition, end in ends.items()}
-        total = sum(max(0, ends[partition] - start) for partition, start in starts.items())
-        done: dict[Partition, int] = {}
-        for partition, messages in history.read_topics(self._config, starts, ends):
-            yield partition, messages
-            done[partition] = (messages[-1].offset() or 0) + 1 - starts[partition]
-            self._on_progress(f"reading {what}", sum(done.values()), total)
+        return scan(self._config, what, starts, ends, self._on_progress)
 
     def _dispatches(self, messages: list[Message]) -> Iterator[DispatchRow]:
         for message in messages:

@@ -8,6 +8,7 @@ from pool_stream.domain.records.events import UPDATE
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.times import format_duration
 from pool_stream.domain.wording import shown
+from pool_stream.presentation.progress import OnProgress, no_progress
 from pool_stream.simulation import engine
 from pool_stream.simulation.difference import Difference, compare
 from pool_stream.simulation.measures import Measures, Run
@@ -16,8 +17,6 @@ from pool_stream.simulation.world import World
 
 CONFIGURED = "configured"
 AGAINST = "against"
-
-OnProgress = Callable[[str, int, int], None]  # the policy that is running, the steps done and all the steps
 
 
 class Result(Struct):
@@ -48,7 +47,7 @@ def conduct(
     source: str,
     policies: Sequence[str],
     against: PoolRules | None = None,
-    on_progress: OnProgress = lambda name, done, steps: None,
+    on_progress: OnProgress = no_progress,
 ) -> Study:
     trials = {CONFIGURED: [as_configured(world.rules)]} | ({AGAINST: [as_configured(against)]} if against else {})
     trials |= {policy: settings_of(policy, world) for policy in policies}

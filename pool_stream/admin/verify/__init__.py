@@ -5,39 +5,33 @@ topics don't account for is looked for in that order, and is called vanished onl
 """
 
 import sqlite3
-import tempfile
 import time
-from contextlib import closing
 
+from pool_stream.admin.past import Past
+from pool_stream.admin.scratch import scratch_database
 from pool_stream.admin.verify import checks, evidence, follow_ups, others
-from pool_stream.admin.verify.past import Past
 from pool_stream.admin.verify.pools import Pools
-from pool_stream.admin.verify.reading import Progress, Reading
+from pool_stream.admin.verify.reading import Reading
 from pool_stream.admin.verify.report import Report
 from pool_stream.config.model import Config
-from pool_stream.domain.errors import PoolStreamError
 from pool_stream.domain.partition import OUTCOMES, RECALLS
 from pool_stream.kafka.history import Position
 from pool_stream.kafka.topics import Cluster
+from pool_stream.presentation.progress import OnProgress
 from pool_stream.store.stores import Stores
 
 _LOOKS = 4  # for what is still missing
 _BETWEEN_LOOKS_S = 1.0
 
 
-def verify(config: Config, since: Position, skew_ms: int, progress: Progress) -> Report:
-    try:
-        with closing(evidence.create()) as db, Stores(config) as stores:
-            return _verify(db, Cluster(config), stores, since, skew_ms, progress)
-    except sqlite3.OperationalError as error:
-        raise PoolStreamError(
-            f"verify's scratch file in {tempfile.gettempdir()} failed: {error}. "
-            "Set TMPDIR to a folder with more room, or read less with --from."
-        ) from None
+def verify(config: Config, since: Position, skew_ms: int, progress: OnProgress) -> Report:
+    with scratch_database("verify") as db, Stores(config) as stores:
+        evidence.create_tables(db)
+        return _verify(db, Cluster(config), stores, since, skew_ms, progress)
 
 
 def _verify(
-    db: sqlite3.Connection, cluster: Cluster, stores: Stores, since: Position, skew_ms: int, progress: Progress
+    db: sqlite3.Connection, cluster: Cluster, stores: Stores, since: Position, skew_ms: int, progress: OnProgress
 ) -> Report:
     report = Report()
     layout = cluster.layout()

@@ -9,10 +9,6 @@ from collections.abc import Callable
 _STEPS_BETWEEN_TICKS = 5_000_000
 
 _TABLES = """
-PRAGMA temp_store = FILE;
-PRAGMA journal_mode = OFF;
-PRAGMA cache_size = -32000;
-
 CREATE TABLE recalls (pool, item, at, source, offset, stamp);
 CREATE TABLE outcomes (pool, item, dispatch_id, reviewed_at, stamp, closed, verdict);  -- the verdict as JSON
 CREATE TABLE dispatches (
@@ -54,10 +50,8 @@ ACCOUNTED_FOR = """(
 )"""
 
 
-def create() -> sqlite3.Connection:
-    db = sqlite3.connect("")  # with no name, the file is gone however the process ends
+def create_tables(db: sqlite3.Connection) -> None:
     db.executescript(_TABLES)
-    return db
 
 
 def index(db: sqlite3.Connection, tick: Callable[[], None]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from pool_stream.admin.verify.past import Terms
+from pool_stream.admin.past import Terms
 from pool_stream.admin.verify.reading import Reading
 from pool_stream.admin.verify.report import Report
 from pool_stream.domain.pool import lifecycle

@@ -6,7 +6,7 @@ record that was written before the last worker with another version was replaced
 
 from collections.abc import Iterator, Sequence
 
-from pool_stream.admin.verify.past import Past
+from pool_stream.admin.past import Past
 from pool_stream.domain.partition import Partition
 from pool_stream.domain.records.sources import versions
 from pool_stream.domain.times import LAST_TIME_MS, format_time

@@ -4,11 +4,12 @@ import sqlite3
 from dataclasses import dataclass, field
 
 from pool_stream.admin.recovery import awaits_backfill
-from pool_stream.admin.verify.reading import Progress, Reading
+from pool_stream.admin.verify.reading import Reading
 from pool_stream.admin.verify.report import Report
 from pool_stream.domain.partition import Partition
 from pool_stream.domain.times import format_time
 from pool_stream.domain.wording import shown
+from pool_stream.presentation.progress import OnProgress
 from pool_stream.store import queries, upkeep
 from pool_stream.store.jobs import run
 from pool_stream.store.link import StoreTrouble
@@ -44,7 +45,7 @@ class _Pool:
 
 class Pools:
     def __init__(
-        self, db: sqlite3.Connection, reading: Reading, stores: Stores, report: Report, progress: Progress
+        self, db: sqlite3.Connection, reading: Reading, stores: Stores, report: Report, progress: OnProgress
     ) -> None:
         self._db = db
         self._report = report

@@ -1,15 +1,16 @@
 """Reads the topics into the evidence, and keeps track of how far back each could be seen."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 from zlib import crc32
 
 import msgspec
 
+from pool_stream.admin.past import Past
+from pool_stream.admin.scanning import scan
 from pool_stream.admin.verify.mappings import Mappings
-from pool_stream.admin.verify.past import Past
 from pool_stream.admin.verify.report import Report
 from pool_stream.clock import wall_clock
 from pool_stream.domain.partition import OUTCOMES, RECALLS, Partition
@@ -23,8 +24,7 @@ from pool_stream.kafka.history import Position
 from pool_stream.kafka.partitions import Layout
 from pool_stream.kafka.reader import Message
 from pool_stream.kafka.topics import Cluster
-
-Progress = Callable[[str, int, int], None]  # what is being done, how much of it is done, and of how much (or 0)
+from pool_stream.presentation.progress import OnProgress
 
 _OUTPUT = "output"
 _ms = lru_cache(maxsize=16_384)(parse_time)
@@ -63,7 +63,7 @@ class Reading:
         since: Position,
         skew_ms: int,
         report: Report,
-        progress: Progress,
+        progress: OnProgress,
     ) -> None:
         self._db = db
         self._cluster = cluster
@@ -92,12 +92,14 @@ class Reading:
 
     def recalls(self) -> None:
         starts = {partition: start for partition, start in self.judged_from.items() if partition.role == RECALLS}
-        self._read("recalls", starts, self._cluster.ends(starts), self._take_inputs)
+        for partition, messages in scan(self.config, "recalls", starts, self._cluster.ends(starts), self._progress):
+            self._take_inputs(partition, messages)
 
     def outcomes(self) -> None:
         """After the dispatches, so that every outcome that made room for one of them is seen."""
         starts = self._earlier.resolve(self._cluster, self._outcome_partitions)
-        self._read("outcomes", starts, self._cluster.written(starts), self._take_inputs)
+        for partition, messages in scan(self.config, "outcomes", starts, self._cluster.written(starts), self._progress):
+            self._take_inputs(partition, messages)
 
     def outputs(self) -> None:
         """Whatever has been committed since the last call. It waits for open transactions, which hide later ones."""
@@ -116,7 +118,9 @@ class Reading:
         self._positions |= self._earlier.resolve(self._cluster, new)
         ends = self._cluster.written(self._positions)
         self.past.catch_up()  # for the rules of every dispatch up to those ends
-        self._read("dispatches, drops and dead letters", self._positions, ends, self._take_outputs)
+        what = "dispatches, drops and dead letters"
+        for partition, messages in scan(self.config, what, self._positions, ends, self._progress):
+            self._take_outputs(partition, messages)
         self._positions = ends
 
     def letters_seen_from(self) -> int:
@@ -146,20 +150,6 @@ class Reading:
         for partition in cut:
             at = firsts[partition].timestamp()[1] if partition in firsts else wall_clock()
             self._cuts[partition.topic] = max(at, self._cuts.get(partition.topic, 0))
-
-    def _read(
-        self,
-        what: str,
-        starts: Mapping[Partition, int],
-        ends: Mapping[Partition, int],
-        take: Callable[[Partition, list[Message]], None],
-    ) -> None:
-        total = sum(ends[partition] - start for partition, start in starts.items())
-        done = dict[Partition, int]()
-        for partition, messages in history.read_topics(self.config, starts, ends):
-            take(partition, messages)
-            done[partition] = (messages[-1].offset() or 0) + 1 - starts[partition]
-            self._progress(f"reading {what}", sum(done.values()), total)
 
     def _take_inputs(self, partition: Partition, messages: list[Message]) -> None:
         pools = self.config.pools

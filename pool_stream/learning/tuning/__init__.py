@@ -19,6 +19,7 @@ from pool_stream.learning.proposal import Gain, Proposal, Tuning
 from pool_stream.learning.tuning import judging
 from pool_stream.learning.tuning.records import Flags, Records
 from pool_stream.learning.tuning.search import Search, Settings
+from pool_stream.presentation.progress import OnProgress, no_progress
 from pool_stream.simulation import engine
 from pool_stream.simulation.measures import Run
 from pool_stream.simulation.request import Setup
@@ -31,12 +32,8 @@ _STEPS = 6 * engine.SAMPLES  # three searches and three runs
 _MAX_INTERVAL_MS = 15_000
 _NOTABLE_REPEATS = 0.05
 
-OnProgress = Callable[[str, int, int], None]
 
-
-def tune(
-    setup: Setup, risks: Sequence[str], reach: str | None, on_progress: OnProgress = lambda doing, done, steps: None
-) -> Tuning:
+def tune(setup: Setup, risks: Sequence[str], reach: str | None, on_progress: OnProgress = no_progress) -> Tuning:
     world = setup.world
     records = Records(world, risks, reach)
     tuning = Tuning(
