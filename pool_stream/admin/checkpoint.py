@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from pool_stream.admin.pools import not_set_up
 from pool_stream.admin.recovery import latest_seals
-from pool_stream.admin.status import read_workers
+from pool_stream.admin.workers import live_workers
 from pool_stream.clock import wall_clock
 from pool_stream.config.model import Config
 from pool_stream.domain.errors import PoolStreamError
@@ -84,7 +84,7 @@ class Request:
         survey = run(queries.survey(self._copy, wall_clock()))
         if HALT in survey.problems:
             raise PoolStreamError(f"A halted pool gets no checkpoint. {survey.problems[HALT]}")
-        if not any(worker.live for worker in read_workers(self._config, self._stores).values()):
+        if not live_workers(self._config, self._stores):
             raise PoolStreamError(
                 "No worker is running, and only a worker takes checkpoints. Start one with `pool-stream run`."
             )
@@ -102,7 +102,7 @@ class Request:
 
     def _standstill(self, patience_s: float, *, is_sealed: bool) -> PoolStreamError:
         what = "has not reached the journal" if is_sealed else "has not been taken"
-        workers = [worker for worker in read_workers(self._config, self._stores).values() if worker.live]
+        workers = live_workers(self._config, self._stores).values()
         told = (one.troubles.get(f"checkpoints {self._pool_id}") or one.warnings.get("checkpoints") for one in workers)
         cause = next(filter(None, told), "`pool-stream status` shows what holds the pool's owner up.")
         return PoolStreamError(f"The checkpoint {what} in {patience_s:.0f} s. The request stands. {cause}")

@@ -1,17 +1,11 @@
 """What the commands on one pool share."""
 
-from collections.abc import Mapping
-
 from pool_stream.admin.recovery import describe_load
 from pool_stream.clock import wall_clock
 from pool_stream.config.model import Config
 from pool_stream.domain.errors import PoolStreamError, UsageError
-from pool_stream.domain.phrases import listed as listed
 from pool_stream.domain.phrases import loading
 from pool_stream.domain.rules import PoolRules
-from pool_stream.domain.status import (
-    WorkerStatus,
-)
 from pool_stream.domain.wording import shown, suggestion
 from pool_stream.store import queries
 from pool_stream.store.jobs import run, run_all
@@ -60,8 +54,3 @@ def not_set_up(copy: StoredPool, survey: Survey) -> PoolStreamError:
         f"Pool {shown(copy.rules.pool_id)} is not in Redis ({copy.link.role}) yet. "
         "Start a worker with `pool-stream run`: it sets the pool up from Kafka."
     )
-
-
-def dissenters(config: Config, workers: Mapping[str, WorkerStatus]) -> list[str]:
-    """The live workers whose rules are not those of this file."""
-    return [name for name, worker in workers.items() if worker.live and worker.rules_version != config.version]

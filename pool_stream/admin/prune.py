@@ -3,10 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from pool_stream.admin.pools import dissenters, listed
-from pool_stream.admin.status import read_workers
+from pool_stream.admin.workers import workers_with_other_rules
 from pool_stream.config.model import Config
 from pool_stream.domain.errors import PoolStreamError
+from pool_stream.domain.phrases import listed
 from pool_stream.store import inspection
 from pool_stream.store.jobs import run
 from pool_stream.store.notes import Notes
@@ -41,7 +41,7 @@ def prune(config: Config, stores: Stores, *, remove: bool) -> list[Leftover]:
 def _refuse_under_other_rules(config: Config, stores: Stores) -> None:
     for link in stores.links:
         run(Notes.of_workers(link, config.name).read())  # a board that can't be read must not pass for an empty one
-    if others := dissenters(config, read_workers(config, stores)):
+    if others := workers_with_other_rules(config, stores):
         raise PoolStreamError(
             f"Nothing was removed. These workers run other rules than this file's ({config.version}), and may use "
             f"those keys: {listed(others)}. Give them this file, or stop them, and try again."

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from pool_stream.admin.pools import not_set_up, survey_all
-from pool_stream.admin.status import read_workers
+from pool_stream.admin.workers import live_workers
 from pool_stream.clock import wall_clock
 from pool_stream.config.model import Config
 from pool_stream.domain.errors import PoolStreamError
@@ -54,7 +54,7 @@ def follow(config: Config, stores: Stores, rules: PoolRules, progress: Callable[
     before = None
     moved_at = time.monotonic()
     while left := _left(stores, rules):
-        if not any(worker.live for worker in read_workers(config, stores).values()):
+        if not live_workers(config, stores):
             return False
         if left != before:
             before = left

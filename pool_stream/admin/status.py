@@ -1,13 +1,14 @@
 """A deployment's state: the pools' own figures and the workers' notes from Redis, set against Kafka's offsets."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from pool_stream.admin import dead_letters, lag, recovery
 from pool_stream.admin.problems import problems, verdict_warnings
+from pool_stream.admin.workers import STALE_MS, describe_workers
 from pool_stream.clock import wall_clock
 from pool_stream.config.model import Config
 from pool_stream.config.secrets import redactor
@@ -35,8 +36,6 @@ from pool_stream.store.notes import Day, Notes, Report, WorkerNote
 from pool_stream.store.shards import StoredPool
 from pool_stream.store.stores import Stores
 from pool_stream.store.survey import Survey
-
-STALE_MS = 15_000  # a worker writes its notes at least every 5 s
 
 _MAX_FLOODS = 10
 _KAFKA_NOT_ASKED = Lookup()
@@ -86,9 +85,10 @@ def read_status(
         if isinstance(notes, StoreTrouble):
             troubles.setdefault(link, redact(str(notes)))
         else:
-            boards.append(notes[0])
-            tallies.append(notes[1])
-    workers = _workers(config, boards)
+            board, days = notes
+            boards.append(board)
+            tallies.append(days)
+    workers = describe_workers(config, boards)
     live = [worker for worker in workers.values() if worker.live]
     warnings = list({subject: text for worker in live for subject, text in worker.warnings.items()}.values())
     no_topic = redact(no_checkpoint_topic(config.topics.checkpoints))
@@ -120,40 +120,10 @@ def read_status(
     return replace(status, problems=problems(status))
 
 
-def read_workers(config: Config, stores: Stores) -> dict[str, WorkerStatus]:
-    """Raises StoreTrouble if no store answers: that must not pass for a deployment without workers."""
-    answers = run_all({link: Notes.of_workers(link, config.name).read() for link in stores.links})
-    boards = [answer for answer in answers.values() if not isinstance(answer, StoreTrouble)]
-    if not boards and isinstance(trouble := answers[stores.links[0]], StoreTrouble):
-        raise trouble
-    return _workers(config, boards)
-
-
 def _read_notes(link: Link, name: str) -> Job[tuple[dict[str, WorkerNote], dict[str, Day]]]:
     board = yield from Notes.of_workers(link, name).read()
     days = yield from Notes.of_dead_letters(link, name).read()
     return board, days
-
-
-def _workers(config: Config, boards: Iterable[Mapping[str, WorkerNote]]) -> dict[str, WorkerStatus]:
-    """A worker that stopped cleanly is not listed. One that died stays for some minutes, with `live` false."""
-    now = wall_clock()
-    redact = redactor(config)
-    notes = [pair for board in boards for pair in board.items()]
-    return {
-        worker_id: WorkerStatus(
-            live=now - note.at < STALE_MS,
-            seen_at=format_time(note.at),
-            started_at=format_time(note.started_at),
-            version=note.version,
-            rules_version=note.rules_version,
-            pools=note.pools,
-            troubles={subject: redact(text) for subject, text in note.troubles.items()},
-            warnings={redact(subject): redact(text) for subject, text in note.warnings.items()},
-            skipped=note.skipped,
-        )
-        for worker_id, note in sorted(notes, key=lambda pair: (pair[0], pair[1].at))  # the latest wins
-    }
 
 
 def _look(copy: StoredPool, now: int, top: int) -> Job[_Seen]:

@@ -14,16 +14,17 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Apply the current score, must_review and fairness to what a pool holds."""
-    from pool_stream.admin.pools import dissenters, listed, rules_of
+    from pool_stream.admin.pools import rules_of
     from pool_stream.admin.rescore import rescore
-    from pool_stream.admin.status import read_workers
+    from pool_stream.admin.workers import workers_with_other_rules
     from pool_stream.cli.display import Progress, warn
+    from pool_stream.domain.phrases import listed
     from pool_stream.store.stores import Stores
 
     loaded = load_config(config)
     rules = rules_of(loaded, pool)
     with Stores(loaded) as stores, Progress() as progress:
-        if others := dissenters(loaded, read_workers(loaded, stores)):
+        if others := workers_with_other_rules(loaded, stores):
             warn(
                 f"These workers run other rules than this file's ({loaded.version}), and score new recalls by them: "
                 f"{listed(others)}. Run this again when `pool-stream status` shows that they agree."

@@ -5,6 +5,7 @@ import json
 import msgspec
 
 from pool_stream.admin import status as reading
+from pool_stream.admin import workers
 from tests.support.deployment import pool, recall
 from tests.support.waiting import wait_for
 
@@ -71,6 +72,7 @@ def test_the_standby_answers_for_a_primary_that_is_down(deployment, cli, own_red
 
     worker.kill()
     killed_at = reading.wall_clock()
-    monkeypatch.setattr(reading, "wall_clock", lambda: killed_at + reading.STALE_MS)
+    for module in (reading, workers):
+        monkeypatch.setattr(module, "wall_clock", lambda: killed_at + workers.STALE_MS)
     status = cli("status", "--json").json
     assert (status["workers"]["one"]["live"], status["pools"]["video"]["state"]) == (False, "unowned")

@@ -3,7 +3,7 @@
 import pytest
 
 from pool_stream.admin import lag
-from pool_stream.admin.status import read_workers
+from pool_stream.admin.workers import live_workers
 from pool_stream.domain.recovery.cursors import Positioning
 from pool_stream.kafka import topics
 from pool_stream.store import upkeep
@@ -25,7 +25,7 @@ def test_without_redis(deployment, cli, nowhere, command):
 def test_a_redis_that_is_down_does_not_pass_for_one_without_workers(deployment, nowhere):
     deployment.configure({"video": pool()}, create=False, redis={"url": f"redis://{nowhere}"})
     with pytest.raises(StoreTrouble, match=nowhere):
-        read_workers(deployment.config, deployment.stores)
+        live_workers(deployment.config, deployment.stores)
 
 
 @pytest.mark.parametrize(("command", "status"), [("status", 0), ("check", 1), ("explain video x", 1), (REPLAY, 1)])

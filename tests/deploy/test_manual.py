@@ -8,7 +8,7 @@ import signal
 import pytest
 from typer.testing import CliRunner
 
-from pool_stream.admin.status import read_workers
+from pool_stream.admin.workers import live_workers
 from pool_stream.cli.app import app
 from pool_stream.config.loader import load
 from tests.support import manual
@@ -70,7 +70,7 @@ def test_a_new_user_starts_rolls_a_formula_back_and_follows_a_video(deployment, 
 
     def workers_versions():
         """From Redis, since a worker's page may be seconds old."""
-        return [one.rules_version for one in read_workers(deployment.config, deployment.stores).values()]
+        return [one.rules_version for one in live_workers(deployment.config, deployment.stores).values()]
 
     def ranked():
         return [item["item_id"] for item in json.loads(reader.run(["top", "video", "--json"]))]

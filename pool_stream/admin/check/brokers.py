@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 
 from pool_stream.admin.check.findings import Finding
-from pool_stream.admin.pools import listed
 from pool_stream.clock import wall_clock
 from pool_stream.config.model import Config
 from pool_stream.domain.partition import JOURNAL
+from pool_stream.domain.phrases import listed
 from pool_stream.kafka import clients, fitness, history, journal
 from pool_stream.kafka.clients import Forbidden, KafkaTrouble
 from pool_stream.kafka.partitions import Topic
