@@ -40,10 +40,11 @@ def earlier(evidence: Evidence, dispatch_id: str | None, now: int) -> list[str]:
 def prospects(rules: PoolRules, evidence: Evidence, name: str) -> str:
     """Whether it may be sent again, after a dispatch with this fate."""
     held = evidence.held
-    if name == "timed_out" and held and held.awaits_retry:
-        return "It is retried once the pool has read all outcomes up to then."
     if name == "timed_out":
-        return "It is not sent again." if not rules.retry_timeouts or (held and held.is_sure) else ""
+        if held and held.awaits_retry:
+            return "It is retried once the pool has read all outcomes up to then."
+        is_final = not rules.retry_timeouts or (held and held.is_sure)
+        return "It is not sent again." if is_final else ""
     if name == "reviewed" and held and held.kept and held.kept_for and (again := rules.review_again):
         if held.kept.until == FOREVER:
             return "The pool has yet to read that outcome."

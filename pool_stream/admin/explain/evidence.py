@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from pool_stream.domain.pool.state import AsSent, Cutoff, Item, Kept, Sent
 from pool_stream.domain.recovery.checkpoints import Backfills
+from pool_stream.domain.rules import PoolRules
 
 MAX_EVENTS = 200  # of each kind; the latest are kept
 
@@ -66,6 +67,10 @@ class Dispatched(Event):
     rules_version: str | None = None
     reason: str | None = None
     previous_dispatch_id: str | None = None
+
+    def covers_until(self, rules: PoolRules) -> int:
+        """Recalls from before this time are its duplicates. Only the journal has the exact time."""
+        return self.until or self.at + rules.dedup_ttl_ms
 
 
 @dataclass(slots=True)
@@ -172,7 +177,8 @@ class Evidence:
         """Oldest first."""
         events = self._events.setdefault(kind, [])
         events.sort(key=lambda event: event.at)
-        self.left_out += len(events[:-MAX_EVENTS]) * (kind is not RulesText)
+        if kind is not RulesText:
+            self.left_out += len(events[:-MAX_EVENTS])
         del events[:-MAX_EVENTS]
         return events
 
@@ -187,9 +193,9 @@ class Evidence:
 
     def add_dispatch(self, part: Dispatched) -> Dispatched:
         """Gives the one event for this dispatch id, to which the caller adds what it knows."""
-        known = self._events.get(Dispatched, ())
-        if whole := next((one for one in reversed(known) if one.dispatch_id == part.dispatch_id), None):
-            part = whole
-        else:
-            self.add(part)
+        dispatches: list[Dispatched] = self._events.get(Dispatched, [])
+        for known in reversed(dispatches):
+            if known.dispatch_id == part.dispatch_id:
+                return known
+        self.add(part)
         return part

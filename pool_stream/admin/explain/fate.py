@@ -61,30 +61,26 @@ def decide(rules: PoolRules, evidence: Evidence, now: int) -> Fate:
 
 def _is_covered(rules: PoolRules, evidence: Evidence, recall: HeldBack) -> bool:
     """Whether it would be the duplicate of a dispatch."""
-    return any(recall.at < (one.until or one.at + rules.dedup_ttl_ms) for one in evidence.all(Dispatched))
+    return any(recall.at < one.covers_until(rules) for one in evidence.all(Dispatched))
 
 
 def _by_committed_records(rules: PoolRules, evidence: Evidence, now: int) -> Fate:
     held = evidence.held
     dispatch = next(reversed(evidence.all(Dispatched)), None)
     # A dispatch overrules the drops of the recalls that it answers: a replay or a restore offers those again.
-    until = (dispatch.until or dispatch.at + rules.dedup_ttl_ms) if dispatch else 0
+    until = dispatch.covers_until(rules) if dispatch else 0
     if held and held.item and (held.item.recalled_at >= until or _is_back(held.item, dispatch)):
         return _waiting(rules, evidence, held, held.item, now)
-    answered = (dispatch.recalled_at or dispatch.at) + 1 if dispatch else 0
-    drops = [
-        one for one in evidence.all(Dropped) if one.recalled_at >= (answered if one.reason == "duplicate" else until)
-    ]
-    drop = max(drops, key=lambda one: (one.recalled_at, one.at), default=None)
+    drop = _latest_drop(evidence, dispatch, until)
     letters = [letter for letter in evidence.all(DeadLettered) if not letter.is_outcome]
     refused = {letter.position for letter in letters}
     recalls = [one for one in evidence.all(Recalled) if one.position not in refused]
     settled = max(until, drop.recalled_at + 1 if drop else 0)
     if pending := [one for one in recalls if one.at >= settled and not one.withdraw]:
         return _unsettled(rules, evidence, pending[-1])
-    delete = next((one for one in reversed(recalls) if one.action == DELETE), None)
     if drop:
         earlier = _dispatched(rules, evidence, dispatch, now) if dispatch else None
+        delete = _latest_delete(recalls)
         if delete and drop.reason == "withdrawn" and _is_due_to(rules, drop, delete, recalls):
             return _dropped(drop, earlier, f"an upstream system deleted it {_for_good(rules, delete)}")
         more = standing.of_evicted(rules, evidence, drop, now) if drop.reason == "evicted" else []
@@ -98,13 +94,32 @@ def _by_committed_records(rules: PoolRules, evidence: Evidence, now: int) -> Fat
         letter = max(letters, key=lambda one: (one.is_certain, one.at))
         what = "Its record" if letter.is_certain else "A record that mentions this id"
         return Fate("dead_lettered", f"{what} at {letter.position} could not be used: {letter.error.rstrip('.')}.")
+    return _never_admitted(rules, evidence, recalls)
+
+
+def _latest_drop(evidence: Evidence, dispatch: Dispatched | None, until: int) -> Dropped | None:
+    """Of those that the dispatch does not overrule. A later recall's drop as its duplicate counts too."""
+    answered = (dispatch.recalled_at or dispatch.at) + 1 if dispatch else 0
+    drops = [
+        one for one in evidence.all(Dropped) if one.recalled_at >= (answered if one.reason == "duplicate" else until)
+    ]
+    return max(drops, key=lambda one: (one.recalled_at, one.at), default=None)
+
+
+def _latest_delete(recalls: list[Recalled]) -> Recalled | None:
+    return next((one for one in reversed(recalls) if one.action == DELETE), None)
+
+
+def _never_admitted(rules: PoolRules, evidence: Evidence, withdrawals: list[Recalled]) -> Fate:
+    """For an id with no recall, dispatch, drop or dead letter."""
+    held = evidence.held
     skipped = [one for one in evidence.all(Skipped) if not one.is_outcome]
     unrecalled = _skipped(skipped[-1]) if skipped else "No recall of it was found."
-    forgotten = [_WITHDRAWAL_FORGOTTEN] if _has_forgotten_withdrawal(held, recalls) else []
-    if delete:
+    forgotten = [_WITHDRAWAL_FORGOTTEN] if _has_forgotten_withdrawal(held, withdrawals) else []
+    if delete := _latest_delete(withdrawals):
         return Fate("withdrawn", f"It was deleted {_for_good(rules, delete)}. {unrecalled}").adding(forgotten)
-    if recalls:
-        withdrawn = f"It was withdrawn at {format_time(recalls[-1].at)}"
+    if withdrawals:
+        withdrawn = f"It was withdrawn at {format_time(withdrawals[-1].at)}"
         summary = f"{withdrawn}. {unrecalled}" if skipped else f"{withdrawn}, and no recall of it was found."
         return Fate("withdrawn", summary).adding(forgotten)
     if held and held.has_withdrawal:

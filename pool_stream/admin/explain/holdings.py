@@ -24,7 +24,7 @@ def look(stores: Stores, rules: PoolRules, evidence: Evidence) -> None:
 
 def _look(stores: Stores, rules: PoolRules, evidence: Evidence) -> None:
     item_id = evidence.item_id
-    (copy, survey) = readable_copy(stores, rules)
+    copy, survey = readable_copy(stores, rules)
     known = run(queries.look_up(copy, [item_id]))
     item = known.items.get(item_id)
     rank, is_in_order = run(queries.rank(copy, item)) if item else (None, False)

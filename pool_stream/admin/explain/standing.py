@@ -25,7 +25,7 @@ def of_evicted(rules: PoolRules, evidence: Evidence, drop: Dropped, now: int) ->
     held = evidence.held
     if held is None:
         return []
-    return [_was_crowded(rules, evidence, held), _memory(rules, evidence, held, drop, now)]
+    return [_was_crowded(rules, evidence, held), _memory(rules, held, drop, now)]
 
 
 def of_dispatched(rules: PoolRules, evidence: Evidence, at: int) -> list[str]:
@@ -82,7 +82,7 @@ def _return(rules: PoolRules, evidence: Evidence, item: Item) -> str:
     return f"It was {_evicted(drop)}, and was no longer remembered when it was recalled again, so it began anew."
 
 
-def _memory(rules: PoolRules, evidence: Evidence, held: Held, drop: Dropped, now: int) -> str:
+def _memory(rules: PoolRules, held: Held, drop: Dropped, now: int) -> str:
     if not rules.remember:
         return ""
     if now > drop.recalled_at + rules.max_age_ms:

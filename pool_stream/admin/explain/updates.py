@@ -103,7 +103,7 @@ class _Story:
 def _exits(rules: PoolRules, evidence: Evidence) -> list[_Exit]:
     """Each time that the item left, so that no update could reach it."""
     final = [] if rules.reopens else evidence.all(Dispatched)  # updates still reach an item that may be sent again
-    exits = [_Exit(one.at, "dispatched", one.until or one.at + rules.dedup_ttl_ms) for one in final]
+    exits = [_Exit(one.at, "dispatched", one.covers_until(rules)) for one in final]
     final_reasons = ("withdrawn", "expired") if rules.remember else ("withdrawn", "expired", "evicted")
     return exits + [_Exit(one.at, one.reason) for one in evidence.all(Dropped) if one.reason in final_reasons]
 
