@@ -11,11 +11,12 @@ from pool_stream.clock import wall_clock
 from pool_stream.domain.errors import UsageError
 from pool_stream.domain.limits import MAX_REVIEWERS
 
-SCENARIOS = (
+# For --help, which must not load the simulator.
+SCENARIO_NAMES = (
     "steady, hot-event, lull, shifts, night, forum, vendor-down, lost-outcomes, batched-outcomes, "
     "swamped, spam-flood, slow-burn"
 )
-BASELINES = (
+BASELINE_NAMES = (
     "no-fairness, no-remember, no-retry, no-review-again, retry, fifo, view-tiers, fixed, uplift-1.00, uplift-1.05, "
     "adaptive, clairvoyant"
 )
@@ -28,7 +29,8 @@ def _option(name: str, metavar: str, text: str, **limits: Any) -> Any:
 def command(
     config: ConfigOption = DEFAULT_CONFIG,
     scenario: Annotated[
-        str | None, _option("--scenario", "NAME|FILE", f"Made-up traffic and reviewers: {SCENARIOS}, or a YAML file.")
+        str | None,
+        _option("--scenario", "NAME|FILE", f"Made-up traffic and reviewers: {SCENARIO_NAMES}, or a YAML file."),
     ] = None,
     trace: Annotated[Path | None, _option("--trace", "FILE", "Recalls from a CSV or JSON Lines file.")] = None,
     topic: Annotated[
@@ -39,7 +41,7 @@ def command(
     against: Annotated[Path | None, _option("--against", "FILE", "Another configuration to compare with.")] = None,
     policy: Annotated[
         list[str] | None,
-        _option("--policy", "NAME", f"A baseline: {BASELINES}, all or none. May be repeated. [default: all]"),
+        _option("--policy", "NAME", f"A baseline: {BASELINE_NAMES}, all or none. May be repeated. [default: all]"),
     ] = None,
     pool: Annotated[str | None, _option("--pool", "ID", "The pool to simulate. [default: the first]")] = None,
     truth: Annotated[str | None, _option("--truth", "LABEL", "The label that is true of violating items.")] = None,
@@ -132,12 +134,11 @@ def command(
 
 def _check_policies(names: list[str]) -> None:
     from pool_stream.domain.wording import shown, suggestion
-    from pool_stream.simulation.policies import POLICIES, RETRY, WITHOUT
+    from pool_stream.simulation.policies import BASELINES
 
-    known = (*WITHOUT, RETRY, *POLICIES)
     for name in names:
-        if name not in (*known, "all", "none"):
-            raise UsageError(f"--policy: {shown(name)} is no baseline ({suggestion(name, known)})")
+        if name not in (*BASELINES, "all", "none"):
+            raise UsageError(f"--policy: {shown(name)} is no baseline ({suggestion(name, BASELINES)})")
 
 
 def _duration(option: str, text: str | None) -> int | None:

@@ -1,4 +1,4 @@
-"""The settings for what comes after a dispatch: `violating_verdicts`, `retry_timeouts` and `review_again`."""
+"""The settings for what comes after a dispatch: `violating_verdicts`, `retry_timeouts`, `review_again`, `audit`."""
 
 from collections.abc import Iterator
 

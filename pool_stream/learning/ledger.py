@@ -35,7 +35,9 @@ UNION ALL SELECT item, 1, at, dispatch_id, closed, verdict, violating, NULL, NUL
 UNION ALL SELECT item, 2, min(at), version, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL FROM drops GROUP BY item
 ORDER BY 1, 2, 3
 """
-_DISPATCH, _OUTCOME = 0, 1
+# The second column of _BY_ITEM says which table a row is from.
+_DISPATCH = 0
+_OUTCOME = 1
 _ADD_DROP = "INSERT INTO drops SELECT ?1, ?2, ?3 WHERE EXISTS (SELECT 1 FROM dispatches WHERE item = ?1)"
 
 
@@ -127,9 +129,10 @@ class Ledger:
                 self._note_for_misses(stories, first_drop)
             kind = None
             for story in stories:
-                sent, review = story.sent, story.review
-                kind = AUDIT if kind == AUDIT and sent.reason == TIMEOUT else sent.kind
-                if review:
+                sent = story.sent
+                is_retry_of_audit = kind == AUDIT and sent.reason == TIMEOUT
+                kind = AUDIT if is_retry_of_audit else sent.kind
+                if review := story.review:
                     took_ms = max(0, review.at - sent.first_recalled_at)
                     about = sent.at, kind, sent.must_review, sent.queue_id, sent.score, sent.version, sent.label
                     yield *about, review.verdict, review.violating, took_ms

@@ -141,7 +141,8 @@ class _Reading:
         for message in messages:
             try:
                 sent = _decode_dispatch(message.value() or b"")
-                at, first_recalled_at = _ms(sent.dispatched_at), _ms(sent.first_recalled_at)
+                at = _ms(sent.dispatched_at)
+                first_recalled_at = _ms(sent.first_recalled_at)
                 label = _text_of(msgspec.json.decode((sent.labels or {}).get(self._label, b"null")))
             except (ValueError, RecursionError):
                 self._unreadable += 1
@@ -153,8 +154,19 @@ class _Reading:
             if sent.reason == AUDIT and not 0 < (probability or 0) <= 1:
                 self._unreadable += 1
                 continue
-            fields = sent.item_id, at, sent.dispatch_id, sent.queue_id, sent.score, sent.must_review, sent.reason
-            yield DispatchRow._make((*fields, probability, first_recalled_at, sent.rules_version, label))
+            yield DispatchRow(
+                item_id=sent.item_id,
+                at=at,
+                dispatch_id=sent.dispatch_id,
+                queue_id=sent.queue_id,
+                score=sent.score,
+                must_review=sent.must_review,
+                reason=sent.reason,
+                probability=probability,
+                first_recalled_at=first_recalled_at,
+                version=sent.rules_version,
+                label=label,
+            )
 
     def _outcomes(self, records: Iterable[Outcome]) -> Iterator[OutcomeRow]:
         for one in records:

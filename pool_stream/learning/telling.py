@@ -1,6 +1,7 @@
 """Findings in sentences, tables and charts, for a reader who knows review work and no statistics."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import ceil
 
 import pygal
 
@@ -23,7 +24,10 @@ _KINDS = {
     TIMEOUT: "retries",
     SCORE_ROSE: "second looks",
 }
-_FOUND, _MISSED, _PALE = "#0072b2", "#d55e00", "#b8cfe0"
+_FOUND = "#0072b2"
+_PALE = "#b8cfe0"
+_MISSED = "#d55e00"
+_PALE_MISSED = "#f0c4a4"
 _TIME_LABELS = 6
 
 
@@ -33,7 +37,8 @@ def render(findings: Findings) -> str:
 
 
 def summary(findings: Findings) -> list[str]:
-    first, last = findings.first_dispatched_at, findings.last_dispatched_at
+    first = findings.first_dispatched_at
+    last = findings.last_dispatched_at
     when = f", from {_minute(first)} to {_minute(last)} UTC" if first and last else ""
     found = f"Pool {printable(findings.pool_id)}{when}: {findings.reviewed:,} reviews"
     if findings.precision is None:
@@ -83,7 +88,7 @@ def charts(findings: Findings) -> Iterator[Chart]:
         chart = pygal.Bar(**settings([_FOUND, _MISSED]), show_legend=False, print_values=False)
         chart.x_labels = ["found", "missed, at least", "missed, estimate", "missed, at most"]
         values = [missed.found, missed.low, missed.estimate, missed.high]
-        colours = [_FOUND, "#f0c4a4", _MISSED, "#f0c4a4"]
+        colours = [_FOUND, _PALE_MISSED, _MISSED, _PALE_MISSED]
         chart.add("", [{"value": round(value), "color": colour} for value, colour in zip(values, colours, strict=True)])
         caption = f"By the ranking, {_span(missed)}. The pale bars are the ends of the 95% interval."
         yield drawn("Violations found and missed", chart, caption)
@@ -158,12 +163,21 @@ def _precisions(title: str, name: str, rows: Sequence[Row], names: Mapping[str, 
 def _over_time(findings: Findings) -> Chart:
     line = findings.timeline
     chart = pygal.StackedBar(**settings([_FOUND, _PALE]), legend_at_bottom_columns=2, x_title="sent at, UTC")
-    times = slice(11, 19) if findings.stretch_s < 60 else slice(5, 16) if findings.stretch_s < 86_400 else slice(10)
-    every = -(-len(line) // _TIME_LABELS)
-    chart.x_labels = ["" if index % every else one.at[times].replace("T", " ") for index, one in enumerate(line)]
+    labels = [_time_label(one.at, findings.stretch_s) for one in line]
+    every = ceil(len(line) / _TIME_LABELS)
+    chart.x_labels = ["" if index % every else label for index, label in enumerate(labels)]
     chart.add("violations", [one.violations for one in line])
     chart.add("other reviews", [one.reviewed - one.violations for one in line])
     return drawn(f"Reviews in each {format_duration(findings.stretch_s * 1000)}", chart)
+
+
+def _time_label(time: str, stretch_s: int) -> str:
+    """Only the part that tells neighbouring bars apart."""
+    if stretch_s < 60:
+        return time[11:19]  # 12:30:05
+    if stretch_s < 86_400:
+        return _minute(time)[5:]  # 03-01 12:30
+    return time[:10]  # 2026-03-01
 
 
 def _minute(time: str) -> str:

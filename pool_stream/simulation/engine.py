@@ -15,7 +15,7 @@ from pool_stream.domain.records.events import Outcome, Recall
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.times import format_duration
 from pool_stream.simulation.intake import Intake
-from pool_stream.simulation.measures import Dispatched, Meter, Run
+from pool_stream.simulation.measures import Meter, Run
 from pool_stream.simulation.reviewers import Task
 from pool_stream.simulation.world import World
 
@@ -30,7 +30,7 @@ _PRIORITY = "\0priority"  # the label that carries it
 
 
 def run(
-    world: World, rules: PoolRules, priority: Priority | None = None, on_sample: Callable[[], object] = list
+    world: World, rules: PoolRules, priority: Priority | None = None, on_sample: Callable[[], None] = lambda: None
 ) -> Run:
     """Calls `on_sample` SAMPLES times."""
     duration_ms = world.scenario.duration
@@ -59,7 +59,9 @@ class _Engine:
         self.world = world
         self.priority = priority
         self.rules = _by_priority(rules) if priority else rules
-        self.pool, self.planner, self.teams = MemoryPool(self.rules), Planner(self.rules), world.teams(rules)
+        self.pool = MemoryPool(self.rules)
+        self.planner = Planner(self.rules)
+        self.teams = world.teams(rules)
         self.meter = Meter(world, self.pool, self.teams)
         self.intake = Intake(world.traffic, self.rules)
         self.dispatch_ids = count()
@@ -102,8 +104,9 @@ class _Engine:
     def _outcome(self, task: Task) -> Outcome:
         is_violating = task.item_id in (self.world.traffic.violations or ())
         verdict = min(self.rules.violating_verdicts, default=None) if is_violating else None
-        times = task.ended_at, task.reported_at
-        return Outcome(self.rules.pool_id, task.item_id, *times, task.dispatch_id, verdict=verdict)
+        return Outcome(
+            self.rules.pool_id, task.item_id, task.ended_at, task.reported_at, task.dispatch_id, verdict=verdict
+        )
 
     def _follow(self, changes: Changes, now: int) -> None:
         self.intake.changed(changes.items)
@@ -111,13 +114,16 @@ class _Engine:
         if changes.observations:
             self.planner.observe(changes.observations, now)
         if cancelled := {one.dispatch_id for one in changes.cancellations}:
-            removed = [
-                task for team in self.teams.values() for task in team.remove(lambda one: one.dispatch_id in cancelled)
-            ]
-            closed = [
-                Outcome(self.rules.pool_id, one.item_id, now, now, one.dispatch_id, closed=True) for one in removed
-            ]
-            self._follow(self.pool.record(closed, now), now)
+            self._cancel(cancelled, now)
+
+    def _cancel(self, dispatch_ids: set[str], now: int) -> None:
+        """The review tool closes those that nobody has opened."""
+        closed = [
+            Outcome(self.rules.pool_id, task.item_id, now, now, task.dispatch_id, closed=True)
+            for team in self.teams.values()
+            for task in team.remove(lambda one: one.dispatch_id in dispatch_ids)
+        ]
+        self._follow(self.pool.record(closed, now), now)
 
     def _admit(self, now: int) -> None:
         for batch in self.intake.batches(now):
@@ -129,23 +135,24 @@ class _Engine:
         for order in ranking.ORDERS:
             heads[order] = self.pool.peek(order, selection.wanted(order, plan, heads), now, selection.fits(order, plan))
         drawn = self.pool.draw(plan.next_sample_size, now) if plan.audits else ()
-        selected = selection.select(self.planner, plan, heads, self.pool.tail(now) if plan.probes else (), drawn)
+        tail = self.pool.tail(now) if plan.probes else ()
+        selected = selection.select(self.planner, plan, heads, tail, drawn)
         if selected.items:
             expires_at = now + self.rules.pacing.review_timeout_ms
             settlements = []
             for item, queue_id in zip(selected.items, selected.queue_ids, strict=True):
-                as_sent = reopening.as_sent(self.rules, item) if self.rules.follows_dispatches else None
-                sent = Sent(str(next(self.dispatch_ids)), queue_id, now, expires_at, as_sent=as_sent)
-                mark_until = until(now, item.recalled_at, self.rules.dedup_ttl_ms)
-                settlements.append(Settlement(item.item_id, mark_until, sent, 0, *seat_of(item)))
-                self.teams[queue_id].waiting.append(Task(item.item_id, sent.dispatch_id, now, item.first_recalled_at))
-                self.meter.fates[item.item_id] = "dispatched"
-                self.meter.dispatches.append(
-                    Dispatched(item.item_id, now, item.score, selected.audits.get(item.item_id))
-                )
+                settlements.append(self._send(item, queue_id, now, expires_at))
+                self.meter.dispatched(item, now, selected.audits.get(item.item_id))
             self.intake.changed(self.pool.settle(settlements, now).items)
             self.timeouts.append(expires_at)
         self.planner.committed(plan, selected.queue_ids, selected.must_review, len(selected.audits))
+
+    def _send(self, item: Item, queue_id: str, now: int, expires_at: int) -> Settlement:
+        as_sent = reopening.as_sent(self.rules, item) if self.rules.follows_dispatches else None
+        sent = Sent(str(next(self.dispatch_ids)), queue_id, now, expires_at, as_sent=as_sent)
+        self.teams[queue_id].waiting.append(Task(item.item_id, sent.dispatch_id, now, item.first_recalled_at))
+        mark_until = until(now, item.recalled_at, self.rules.dedup_ttl_ms)
+        return Settlement(item.item_id, mark_until, sent, 0, *seat_of(item))
 
 
 def _with_priority(records: list[Recall], priority: Priority) -> list[Recall]:

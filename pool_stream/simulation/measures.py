@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from pool_stream.domain.pool.memory import MemoryPool
-from pool_stream.domain.pool.state import DROP_REASONS, Changes
+from pool_stream.domain.pool.state import DROP_REASONS, Changes, Item
 from pool_stream.domain.records.events import RECALL
 from pool_stream.simulation.intake import Intake
 from pool_stream.simulation.reviewers import Task, Team
@@ -104,6 +104,10 @@ class Meter:
         self._reviewed: dict[str, int] = {}
         self._reviews = self._found = 0
         self._prevented = 0.0
+
+    def dispatched(self, item: Item, now: int, audit_probability: float | None) -> None:
+        self.fates[item.item_id] = "dispatched"
+        self.dispatches.append(Dispatched(item.item_id, now, item.score, audit_probability))
 
     def dropped(self, changes: Changes, now: int) -> None:
         for drop in changes.drops:

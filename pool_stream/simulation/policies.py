@@ -24,6 +24,7 @@ WITHOUT = {
     "no-review-again": "review_again",
 }
 RETRY = "retry"  # the configured pool, with `retry_timeouts: 1`
+BASELINES = (*WITHOUT, RETRY, *POLICIES)  # in the order of the tables
 FRESH_S = 600  # the work in a pool that is kept small, so that it holds nothing stale
 FIXED_LOADS = (0.9, 1.0, 1.1)
 
@@ -61,7 +62,7 @@ def chosen(names: list[str], world: World) -> list[str]:
         names = [*names, *POLICIES, *(policy for policy, setting in WITHOUT.items() if getattr(rules, setting))]
         if world.scenario.outages and not rules.retry_timeouts:
             names.append(RETRY)
-    return [policy for policy in (*WITHOUT, RETRY, *POLICIES) if policy in names]
+    return [policy for policy in BASELINES if policy in names]
 
 
 def settings_of(policy: str, world: World) -> list[Setting]:
@@ -87,17 +88,15 @@ def settings_of(policy: str, world: World) -> list[Setting]:
         return _by_capacity("by tenfold tiers of views", world, lambda labels: _tier(labels.get(label)), rules.remember)
     if policy == "fixed":
         peak = max(shift.reviewers for shift in scenario.shifts) * 1000 / scenario.handling
-        rates = dict.fromkeys(float(f"{rate:.3g}") for rate in (*(scenario.capacity() * x for x in FIXED_LOADS), peak))
+        near_capacity = [scenario.capacity() * load for load in FIXED_LOADS]
+        rates = dict.fromkeys(float(f"{rate:.3g}") for rate in (*near_capacity, peak))
         return [_by_score(_paced(rules, policy="fixed", rate=rate)) for rate in rates]
     if policy == "clairvoyant":
         if traffic.violations is None:
             return []
-        unfair = _as_another_system(adaptive)
-        return [
-            Setting(
-                f"only violations, by true harm; {unfair.pacing.policy}", unfair, lambda recall: _harm(world, recall)
-            )
-        ]
+        other = _as_another_system(adaptive)
+        about = f"only violations, by true harm; {other.pacing.policy}"
+        return [Setting(about, other, lambda recall: _harm(world, recall))]
     if policy == "adaptive":
         return [_by_score(adaptive)]
     return [_by_score(_paced(rules, policy="uplift", uplift=float(policy.removeprefix("uplift-"))))]
@@ -136,10 +135,8 @@ def _by_capacity(about: str, world: World, rank: Callable[[Labels], float], reme
         return rank(labels), must_review
 
     rules = replace(_as_another_system(_best_paced(world)), score=about, scorer=scorer)
-    fresh = min(
-        rules.capacity,
-        max(10, round(FRESH_S * min(world.scenario.capacity(), world.most_a_second if world.is_metered else inf))),
-    )
+    reviews_a_second = min(world.scenario.capacity(), world.most_a_second if world.is_metered else inf)
+    fresh = min(rules.capacity, max(10, round(FRESH_S * reviews_a_second)))
     return [
         Setting(
             f"{about}; {rules.pacing.policy}; capacity {capacity:,}",

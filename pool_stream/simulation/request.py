@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from math import ceil
 from pathlib import Path
 
 from pool_stream.config.model import Config
@@ -173,7 +174,7 @@ def _recorded(
             set_truth(traffic, recording.truths)
         source = f"the topics, {format_time(traffic.start)} to {format_time(traffic.arrivals[-1])}"
     # Whole seconds and one round more, so that the last recall is read.
-    span_ms = -((traffic.start - traffic.arrivals[-1] - rules.pacing.interval_ms) // 1000) * 1000
+    span_ms = 1000 * ceil((traffic.arrivals[-1] - traffic.start + rules.pacing.interval_ms) / 1000)
     scenario = scenario.model_copy(update={"duration": request.duration_ms or max(span_ms, SHORTEST_MS)})
     _cut(traffic, traffic.start + scenario.duration)
     if request.scenario is None and request.reviewers is None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from pool_stream.cli import simulate as command
-from pool_stream.simulation.policies import POLICIES, RETRY, WITHOUT
+from pool_stream.simulation.policies import BASELINES, POLICIES, WITHOUT
 from pool_stream.simulation.scenario import BUILT_IN, load_scenario
 from tests.support.commands import run_command
 from tests.support.deployment import Deployment, now_ms, pool, recall
@@ -179,10 +179,10 @@ def test_a_bad_scenario_names_its_cause(simulate, text, message):
 
 
 def test_the_help_and_the_manual_match_the_code(tmp_path):
-    assert sorted(command.SCENARIOS.split(", ")) == sorted(BUILT_IN)
-    assert tuple(command.BASELINES.split(", ")) == (*WITHOUT, RETRY, *POLICIES)
+    assert sorted(command.SCENARIO_NAMES.split(", ")) == sorted(BUILT_IN)
+    assert tuple(command.BASELINE_NAMES.split(", ")) == BASELINES
     manual = DOCS.read_text()
-    assert all(f"`{name}`" in manual for name in (*BUILT_IN, *WITHOUT, RETRY, *POLICIES))
+    assert all(f"`{name}`" in manual for name in (*BUILT_IN, *BASELINES))
     (tmp_path / "s.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
     scenario = load_scenario(str(tmp_path / "s.yaml"))
     assert scenario.model_fields_set == set(type(scenario).model_fields)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pool_stream.admin.check import brokers, checkpoints, deployments, schemas, stores
 from pool_stream.admin.check.findings import Finding
 from pool_stream.config.model import Config
+from pool_stream.domain.phrases import counted
 from pool_stream.kafka import registry
 
 
@@ -14,7 +15,7 @@ def check(config: Config, *, offline: bool) -> Iterator[Finding]:
     stores.validate_urls(config)
     registry.connect(config)
     yield from (Finding("warning", "configuration", warning) for warning in config.warnings)
-    pools = f"{len(config.pools):,} pool{'s' * (len(config.pools) != 1)}"
+    pools = counted(len(config.pools), "pool")
     yield Finding("ok", "configuration", f"{config.path} is valid: {pools}, rules_version {config.version}.")
     if not offline:
         kafka_answers = True

@@ -91,26 +91,26 @@ def _parts(copy: StoredPool, survey: Survey, sample: Sequence[Item], rate: float
     item_bytes = ITEM_BYTES + _ROUNDING * (2 * id_bytes + entry_bytes)
     mark_bytes = MARK_BYTES + id_bytes + AS_SENT_BYTES * rules.follows_dispatches
     capacity = sum(shard.capacity for shard in copy.shards)
-    kept = survey.memories
+    held = survey.memories
     most = bounds.memory_capacities(copy)
 
     yield Part("items", "capacity" if copy.is_primary else "capacity_fraction", item_bytes, survey.regular, capacity)
     urgent = max(survey.must_review, rules.must_review_capacity if rules.must_review else 0)
     yield Part("must-review items", "must_review_capacity", item_bytes + MUST_REVIEW_BYTES, survey.must_review, urgent)
-    yield Part("remembered items", "remember", item_bytes, kept["evicted"], most["evicted"])
+    yield Part("remembered items", "remember", item_bytes, held["evicted"], most["evicted"])
     marks = max(survey.marks, rate * (rules.dedup_ttl_ms + rules.max_age_ms) / 1000)
     yield Part("dedup marks", "dedup_ttl, max_age", mark_bytes, survey.marks, marks)
     if rules.reopens:
         with_reviewers = sum(queue.max_backlog for queue in rules.queues.values())
         cleared = rate * rules.dedup_ttl_ms / 1000 if rules.review_again else 0
-        dispatched = max(kept["kept"], min(with_reviewers + cleared, most["kept"]))
-        yield Part("dispatched items", "dedup_ttl" if rules.review_again else "", item_bytes, kept["kept"], dispatched)
-    yield Part("unknown ids", "", mark_bytes, kept["unmatched"], most["unmatched"])
+        dispatched = max(held["kept"], min(with_reviewers + cleared, most["kept"]))
+        yield Part("dispatched items", "dedup_ttl" if rules.review_again else "", item_bytes, held["kept"], dispatched)
+    yield Part("unknown ids", "", mark_bytes, held["unmatched"], most["unmatched"])
     if fairness := rules.fairness:
         # Each group has a seat. More are taken by items that the pool knows, and by the window's dispatches.
         more_seats = capacity + most["evicted"] + rate * fairness.window_ms / 1000
         seats = min(1 + more_seats / most["groups"], 2 * fairness.limit)
-        yield Part("fairness groups", "", GROUP_BYTES + seats * (SEAT_BYTES + id_bytes), kept["groups"], most["groups"])
+        yield Part("fairness groups", "", GROUP_BYTES + seats * (SEAT_BYTES + id_bytes), held["groups"], most["groups"])
 
 
 def _typical_item(rules: PoolRules) -> Item:

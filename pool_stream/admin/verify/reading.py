@@ -216,24 +216,29 @@ class Reading:
             self._report.skip("unknown_rules")
         dedup_ttl_ms = terms.dedup_ttl_ms if terms else self.past.longest_dedup_ttl_ms(sent.pool_id)
         # A recall that reaches the item between the peek and the settlement leaves the pool with it.
-        self._insert(
-            "covers", [(sent.pool_id, sent.item_id, until(dispatched_at, recalled_at, dedup_ttl_ms) - 1, None)]
-        )
-        is_bounded = not sent.must_review and stamp >= self._outcomes_from and sent.pool_id in self.config.pools
+        covers_through = until(dispatched_at, recalled_at, dedup_ttl_ms) - 1
+        self._insert("covers", [(sent.pool_id, sent.item_id, covers_through, None)])
         deployment = signature.signer(message)
-        if deployment not in (None, self.config.name):  # a pool's backlog is of its own dispatches
-            is_bounded = False
-        if is_bounded and stamp < self._outcomes_changed_at:  # its outcome may be one that we can't read
-            is_bounded = False
-            if stamp >= (self._since.time_ms or 0):
-                self._report.skip("other_mapping")
-                self.mappings.note_unjudged_backlog()
+        is_bounded = self._counts_in_backlog(sent, stamp, deployment)
         bound = terms.max_backlogs.get(sent.queue_id) if terms and is_bounded else None
         names = sent.pool_id, sent.item_id, sent.dispatch_id, sent.queue_id
         times = dispatched_at, recalled_at, expires_at, dedup_ttl_ms if terms else 0
         follows = sent.score, sent.previous_dispatch_id or None, sent.reason or None, sent.rules_version
         self._insert("dispatches", [(*names, *times, bound, stamp, deployment, *follows)])
         self._report.read["dispatches"] += 1
+
+    def _counts_in_backlog(self, sent: Any, stamp: int, deployment: str | None) -> bool:
+        """Whether max_backlog is judged with this dispatch. It notes one that another mapping keeps from that."""
+        if sent.must_review or stamp < self._outcomes_from or sent.pool_id not in self.config.pools:
+            return False
+        if deployment not in (None, self.config.name):  # a pool's backlog is of its own dispatches
+            return False
+        if stamp < self._outcomes_changed_at:  # its outcome may be one that we can't read
+            if stamp >= (self._since.time_ms or 0):
+                self._report.skip("other_mapping")
+                self.mappings.note_unjudged_backlog()
+            return False
+        return True
 
     def _insert(self, table: str, rows: list[Any]) -> None:
         if rows:

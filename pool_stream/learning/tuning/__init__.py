@@ -121,8 +121,14 @@ def _rules_with(rules: PoolRules, settings: Settings, records: Records) -> PoolR
     labels = dict.fromkeys(records.labels, 0) | rules.labels
     score = settings.formula(records.reach_label)
     scorer = compile_scorer(labels, score, rules.must_review)
-    rules = replace(rules, half_life_ms=settings.half_life_ms, max_age_ms=settings.max_age_ms)
-    return replace(rules, labels=labels, score=score, scorer=scorer)
+    return replace(
+        rules,
+        labels=labels,
+        score=score,
+        scorer=scorer,
+        half_life_ms=settings.half_life_ms,
+        max_age_ms=settings.max_age_ms,
+    )
 
 
 def _run(world: World, rules: PoolRules, on_progress: Callable[[float], None]) -> Run:

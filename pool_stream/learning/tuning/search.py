@@ -54,7 +54,8 @@ class Search:
     def fit(self, among: Flags, on_progress: Callable[[float], None]) -> Settings:
         """It uses no verdict but those of these items."""
         expected = self._learner.expected(among)
-        best = Settings(self._learner.risk(among), 10, 1 if self._records.reach_label else 0, 0, self._max_age_ms)
+        power = 1 if self._records.reach_label else 0
+        best = Settings(self._learner.risk(among), offset=10, power=power, half_life_ms=0, max_age_ms=self._max_age_ms)
         turns = [*self._choices.items()] * _PASSES
         for done, (name, values) in enumerate(turns, 1):
             tried = [replace(best, **{name: value}) for value in values]
