@@ -5,7 +5,7 @@ from rich.console import Console
 from pool_stream.cli import display, results
 from pool_stream.demo.tally import Tally
 from pool_stream.demo.traffic import CLASSIFIER, DELETIONS, REPORTS, SPAMMER, VIEWS
-from pool_stream.learning import telling
+from pool_stream.learning import findings_view
 from pool_stream.learning.findings import Findings
 
 
@@ -22,8 +22,8 @@ def summarise(console: Console, tally: Tally, findings: Findings) -> None:
     console.print(f"Recalls dropped as duplicates of a dispatch: {tally.duplicates:,}.")
     console.print(f"Dispatched twice: {tally.dispatched_twice:,}. Unaccounted for: {tally.vanished:,}.", style="bold")
     console.print("\nWhat `pool-stream report video` says\n", style="bold")
-    by_kind = (table for table in telling.tables(findings) if table.title == telling.BY_KIND)
-    results.print_result(telling.summary(findings), findings.notes, by_kind)
+    by_kind = (table for table in findings_view.tables(findings) if table.title == findings_view.BY_KIND)
+    results.print_result(findings_view.summary(findings), findings.notes, by_kind)
     console.print(f"\nThe demo made the videos up, so it knows how many violations were missed: {tally.missed:,}.")
     console.print("\nThe servers and their data are gone. For your own topics: pool-stream init")
 

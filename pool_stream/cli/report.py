@@ -24,7 +24,7 @@ def command(
     from pool_stream.admin.pools import rules_of
     from pool_stream.cli import results
     from pool_stream.kafka.history import parse_position
-    from pool_stream.learning import reading, telling
+    from pool_stream.learning import findings_view, reading
 
     now = wall_clock()
     since = parse_position(start, now)
@@ -37,6 +37,6 @@ def command(
     if as_json:
         print_json(findings)
     else:
-        results.print_result(telling.summary(findings), findings.notes, telling.tables(findings))
+        results.print_result(findings_view.summary(findings), findings.notes, findings_view.tables(findings))
     if page:
-        page.write(telling.render(findings))
+        page.write(findings_view.render(findings))

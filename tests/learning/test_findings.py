@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from scipy import stats
 
-from pool_stream.learning import intervals, telling
+from pool_stream.learning import findings_view, intervals
 from pool_stream.learning.findings import MAX_ROWS, OTHERS, sum_up
 from pool_stream.learning.ledger import DispatchRow, DropRow, Ledger, OutcomeRow
 from tests.support.pools import T0, rules
@@ -81,7 +81,7 @@ def test_misses_are_set_against_the_ranking_s_own_finds_while_there_was_an_audit
 
 def test_more_reviews_are_not_said_to_find_more_when_nothing_was_dropped():
     found = findings([sent("a")], [verdict(sent("a"), "remove")])
-    assert "only find the same ones sooner" in telling.summary(found)[-1]
+    assert "only find the same ones sooner" in findings_view.summary(found)[-1]
 
 
 def test_an_audit_with_no_review_is_taken_to_be_like_the_others_unless_its_retry_has_one():
@@ -109,7 +109,7 @@ def test_bands_the_next_tenth_and_rows_with_too_few_verdicts():
     assert [row.is_rough for row in found.by_label] == [False, *[True] * (MAX_ROWS - 1), False]
     assert (found.by_label[-1].name, sum(row.reviewed for row in found.by_label)) == (OTHERS, 1000)
     assert sum(one.violations for one in found.timeline) == found.violations == 400
-    page = telling.render(found)
+    page = findings_view.render(found)
     assert "Too few verdicts" in page and "&lt;b&gt;950" in page and "<b>950" not in page
 
 
