@@ -28,7 +28,8 @@ def command(
     findings = []
     redact = redactor(loaded)
     for finding in check(loaded, offline=offline):
-        findings.append(finding := replace(finding, message=redact(finding.message)))
+        finding = replace(finding, message=redact(finding.message))
+        findings.append(finding)
         if not as_json:
             level = text(f"{finding.level:8}", _STYLES[finding.level])
             output.print(level + text(f"{finding.subject}: {finding.message}"))

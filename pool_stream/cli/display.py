@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 
+import msgspec
 from rich.console import Console
 from rich.text import Text
 
@@ -12,6 +13,7 @@ from pool_stream.domain.times import parse_time
 from pool_stream.domain.wording import printable
 
 _PLAIN_PROGRESS_S = 5.0
+_MAX_JSON_CHARS = 300
 
 Cell = str | Text
 
@@ -48,6 +50,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], gap: int = 2)
 
 def score(value: float | None) -> str:
     return "-" if value is None else f"{value:.6g}"
+
+
+def short_json(value: object) -> str:
+    written = msgspec.json.encode(value).decode()
+    return written if len(written) <= _MAX_JSON_CHARS else f"{written[:_MAX_JSON_CHARS]}... (--json has it all)"
 
 
 def ago(then: str | None, now: str) -> str:

@@ -4,18 +4,13 @@ from typing import Annotated
 
 import typer
 
-from pool_stream.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, load_config, print_json
+from pool_stream.cli.common import DEFAULT_CONFIG, ConfigOption, FromOption, JsonOption, load_config, print_json
 
 
 def command(
     pool: Annotated[str, typer.Argument(metavar="POOL")],
     item: Annotated[str, typer.Argument(metavar="ITEM", help="The item's id. Put -- before one that starts with -.")],
-    start: Annotated[
-        str,
-        typer.Option(
-            "--from", metavar="POSITION", help="earliest, a time, a duration back from now, or topic:partition:offset."
-        ),
-    ] = "earliest",
+    start: FromOption = "earliest",
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:

@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import msgspec
 from rich.console import Console
 from rich.text import Text
 
-from pool_stream.cli.display import console, score, table, text
+from pool_stream.cli.display import console, score, short_json, table, text
 
 Fields = Mapping[str, Any]
 
-_MAX_JSON_CHARS = 300
 _RULES_SHOWN = (
     *("score", "must_review", "labels", "on_reentry", "accumulate", "fairness"),
     *("capacity", "remember", "max_age", "dedup_ttl"),
@@ -25,7 +23,7 @@ def show(answer: Fields) -> None:
     output.print(text(f"{answer['item_id']} in {answer['pool_id']}: {answer['fate'].replace('_', ' ')}", "bold"))
     output.print(text(answer["summary"]))
     if item := answer["waiting"] or answer["remembered"]:
-        output.print(text(f"Its labels: {_json(item['labels'])}"))
+        output.print(text(f"Its labels: {short_json(item['labels'])}"))
     for note in answer["notes"]:
         output.print(text(note, "yellow"))
     if answer["events"]:
@@ -50,10 +48,10 @@ def _event(event: Fields) -> tuple[str, str]:
         case {"kind": "recall", "withdraw": True}:
             return "withdrawal", f"at {event['position']}"
         case {"kind": "recall"}:
-            return "recall", f"{_json(event['labels'])} at {event['position']}"
+            return "recall", f"{short_json(event['labels'])} at {event['position']}"
         case {"kind": "update"}:
             effect = ": ".join(filter(None, (_EFFECTS.get(event["effect"], event["effect"]), event["why"])))
-            return "update", f"{_json(event['labels'])} at {event['position']}, {effect}"
+            return "update", f"{short_json(event['labels'])} at {event['position']}, {effect}"
         case {"kind": "held_back"}:
             return "held back", f"{event['record']} at {event['position']}, perhaps not committed"
         case {"kind": "drop"}:
@@ -69,7 +67,7 @@ def _event(event: Fields) -> tuple[str, str]:
         case {"kind": "cancellation"}:
             return "cancelled", f"in {event['queue_id']}, id {event['dispatch_id']} ({event['reason']})"
         case {"kind": "outcome"}:
-            verdict = "" if event["verdict"] is None else f"verdict {_json(event['verdict'])} "
+            verdict = "" if event["verdict"] is None else f"verdict {short_json(event['verdict'])} "
             return "closed" if event["closed"] else "reviewed", f"{verdict}at {event['position']}"
         case _:
             return "dead letter", f"{event['error_code']} at {event['position']}: {event['error']}"
@@ -81,14 +79,9 @@ def _rules(rules: Fields | None) -> Iterator[tuple[str, str]]:
         return
     for name in _RULES_SHOWN:
         if (value := rules.get(name)) is not None:
-            yield name, value if isinstance(value, str) else _json(value)
+            yield name, value if isinstance(value, str) else short_json(value)
 
 
 def _searched(topic: Fields) -> tuple[str, str, str]:
     reach = "its beginning" if topic["complete"] else topic["oldest_at"] or "-"
     return topic["topic"], f"{topic['records']:,}", reach
-
-
-def _json(value: object) -> str:
-    written = msgspec.json.encode(value).decode()
-    return written if len(written) <= _MAX_JSON_CHARS else f"{written[:_MAX_JSON_CHARS]}... (--json has it all)"

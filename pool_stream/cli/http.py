@@ -9,9 +9,7 @@ import structlog
 from pool_stream.admin.status import read_status
 from pool_stream.config.secrets import redactor
 from pool_stream.domain.errors import UsageError
-from pool_stream.domain.status import (
-    Status,
-)
+from pool_stream.domain.status import Status
 from pool_stream.kafka.watermarks import Lookup
 from pool_stream.web import server, site
 from pool_stream.web.board import Board

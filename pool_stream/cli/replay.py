@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pool_stream.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, load_config, print_json
+from pool_stream.cli.common import DEFAULT_CONFIG, ConfigOption, FromOption, JsonOption, load_config, print_json
 from pool_stream.domain.errors import PoolStreamError
 
 _ENDINGS = {
@@ -18,12 +18,7 @@ _ENDINGS = {
 
 def command(
     pool: Annotated[str, typer.Argument(metavar="POOL")],
-    start: Annotated[
-        str,
-        typer.Option(
-            "--from", metavar="POSITION", help="earliest, a time, a duration back from now, or topic:partition:offset."
-        ),
-    ],
+    start: FromOption,
     wait: Annotated[bool, typer.Option(help="Wait until the workers have read it all.")] = True,
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 from rich.text import Text
 
 from pool_stream.cli import display
@@ -18,7 +17,6 @@ from pool_stream.domain.times import format_time
 from pool_stream.domain.wording import printable
 from pool_stream.files.checks import Checked
 
-_MAX_JSON_CHARS = 300
 _NO_RECORD = {"pool_id": None, "item_id": None, "score": None}
 
 
@@ -98,8 +96,7 @@ def _content(tried: Tried) -> list[str]:
         content = event.labels
     else:
         return []
-    written = msgspec.json.encode(content).decode()
-    return [written if len(written) <= _MAX_JSON_CHARS else f"{written[:_MAX_JSON_CHARS]}... (--json has it all)"]
+    return [display.short_json(content)]
 
 
 def _as_object(tried: Tried) -> dict[str, Any]:

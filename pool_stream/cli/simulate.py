@@ -6,7 +6,15 @@ from typing import Annotated, Any
 import typer
 
 from pool_stream.cli import file_options as options
-from pool_stream.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, load_config, print_json
+from pool_stream.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    is_nan,
+    load_config,
+    print_json,
+    refuse_first,
+)
 from pool_stream.clock import wall_clock
 from pool_stream.domain.errors import UsageError
 from pool_stream.domain.limits import MAX_REVIEWERS
@@ -80,7 +88,7 @@ def command(
     from pool_stream.simulation.tables import summary, tables
 
     recorded = trace is not None or start is not None
-    for wrong, problem in (
+    refuse_first(
         (trace is not None and start is not None, "--trace and --from both give the traffic; choose one"),
         (topic is not None and trace is None, "--topic goes with --trace; --from reads every recall topic"),
         (end is not None and start is None, "--to needs --from"),
@@ -88,10 +96,8 @@ def command(
         (reach is not None and not recorded, "--reach needs --trace or --from; a scenario knows its own views"),
         (coverage is not None and not recorded, "--coverage needs --trace or --from; for a scenario, give --reviewers"),
         (coverage is not None and (reviewers or scenario), "--coverage, --reviewers and --scenario each set the staff"),
-        (coverage != coverage or spread != spread, "--coverage and --spread must be numbers"),
-    ):
-        if wrong:
-            raise UsageError(problem)
+        (is_nan(coverage) or is_nan(spread), "--coverage and --spread must be numbers"),
+    )
     policies = policy or ["none" if against else "all"]
     _check_policies(policies)
     now = wall_clock()

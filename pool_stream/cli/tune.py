@@ -7,9 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pool_stream.cli import file_options as options
-from pool_stream.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, load_config, print_json
+from pool_stream.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    is_nan,
+    load_config,
+    print_json,
+    refuse_first,
+)
 from pool_stream.clock import wall_clock
-from pool_stream.domain.errors import UsageError
 from pool_stream.domain.limits import MAX_RISK_LABELS
 
 if TYPE_CHECKING:
@@ -54,18 +61,16 @@ def command(
 ) -> None:
     """Propose a score, half_life and max_age that would find more. Writes nothing to Kafka or Redis."""
     risks = list(dict.fromkeys([*risk, *(more_risks or ())]))
-    for wrong, problem in (
+    refuse_first(
         (trace is not None and (start or end), "--trace and --from both give the traffic; choose one"),
         (trace is not None and truth is None, "--trace needs --truth, the label that says which items are violating"),
         (topic is not None and trace is None, "--topic goes with --trace; --from reads every recall topic"),
         (truth in (*risks, reach) and truth is not None, "--truth can't be a label of the formula too"),
         (reach in risks, "--reach can't be a --risk too"),
         (len(risks) > MAX_RISK_LABELS, f"--risk takes {MAX_RISK_LABELS} labels at most"),
-        (coverage != coverage, "--coverage must be a number"),
+        (is_nan(coverage), "--coverage must be a number"),
         (not find_spec("sklearn"), "tune needs an extra: pip install 'pool-stream[tune]', or '.[tune]' in a clone"),
-    ):
-        if wrong:
-            raise UsageError(problem)
+    )
 
     from pool_stream.admin.pools import rules_of
     from pool_stream.cli import results
@@ -78,9 +83,8 @@ def command(
     loaded = load_config(config)
     rules = rules_of(loaded, pool)
     now = wall_clock()
-    decoder, hints = options.trace_decoder(
-        loaded, topic, options.hints_from(column, encoding, decimal, dates, timezone)
-    )
+    hints = options.hints_from(column, encoding, decimal, dates, timezone)
+    decoder, hints = options.trace_decoder(loaded, topic, hints)
     request = Request(
         config=loaded,
         pool_id=pool,

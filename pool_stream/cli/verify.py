@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pool_stream.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, load_config, print_json
+from pool_stream.cli.common import DEFAULT_CONFIG, ConfigOption, FromOption, JsonOption, load_config, print_json
 from pool_stream.clock import wall_clock
 from pool_stream.domain.errors import PoolStreamError, UsageError
 
@@ -18,12 +18,7 @@ _PROGRESS_EVERY_S = 3
 
 def command(
     config: ConfigOption = DEFAULT_CONFIG,
-    since: Annotated[
-        str,
-        typer.Option(
-            "--from", metavar="POSITION", help="earliest, a time, a duration back from now, or topic:partition:offset."
-        ),
-    ] = "earliest",
+    since: FromOption = "earliest",
     clock_skew: Annotated[
         str, typer.Option(metavar="DURATION", help="How far apart the clocks of workers and producers may be.")
     ] = "1s",

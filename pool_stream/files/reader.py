@@ -17,8 +17,6 @@ from pool_stream.files.json_records import json_lines, json_values
 from pool_stream.files.rows import Hints, Reading, RecordKind, Row, Unreadable
 from pool_stream.files.text import read_text
 
-__all__ = ["Hints", "RecordKind", "Row", "file_name", "read_batches", "read_records"]
-
 _HEAD_CHARS = 64 * 1024
 _ARRAY = re.compile(r"\s*+\[\s*+(?:[{\[\]]|$)")
 _SPANS_LINES = re.compile(r'\s*+\{(?:[^\r\n]*[{\[,])?[ \t]*+[\r\n]\s*+["}]|\s*+\{[^\r\n]*(?:\},|\[)[ \t]*+[\r\n]')

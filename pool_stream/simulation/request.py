@@ -18,7 +18,8 @@ from pool_stream.domain.records.sources import Source
 from pool_stream.domain.rules import Fairness, PoolRules, QueueRules
 from pool_stream.domain.times import format_time
 from pool_stream.domain.wording import shown
-from pool_stream.files.reader import Hints, file_name
+from pool_stream.files.reader import file_name
+from pool_stream.files.rows import Hints
 from pool_stream.kafka.history import Position
 from pool_stream.simulation.content import generate
 from pool_stream.simulation.recorded import read_recording, shifts_behind

@@ -11,7 +11,8 @@ from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.times import LAST_TIME_MS, format_duration
 from pool_stream.domain.wording import shown
 from pool_stream.files.checks import as_messages
-from pool_stream.files.reader import Hints, Row, file_name, read_batches
+from pool_stream.files.reader import file_name, read_batches
+from pool_stream.files.rows import Hints, Row
 from pool_stream.simulation.content import START
 from pool_stream.simulation.traffic import Traffic, check_size
 

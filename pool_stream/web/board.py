@@ -8,11 +8,7 @@ from typing import NamedTuple
 
 from pool_stream.domain.pool import ranking
 from pool_stream.domain.pool.state import DROP_REASONS
-from pool_stream.domain.status import (
-    ORDER_NAMES,
-    PoolStatus,
-    Status,
-)
+from pool_stream.domain.status import ORDER_NAMES, PoolStatus, Status
 
 # Given a pool, the status of that one with its top items; else of all. None while the worker is starting.
 ReadStatus = Callable[[str | None], Status | None]

@@ -6,9 +6,7 @@ import jinja2
 from msgspec.structs import replace
 
 from pool_stream.domain.phrases import format_age, format_estimate, recoveries
-from pool_stream.domain.status import (
-    Status,
-)
+from pool_stream.domain.status import Status
 from pool_stream.domain.times import parse_time
 from pool_stream.domain.wording import printable
 from pool_stream.web.board import Timeline

@@ -8,9 +8,7 @@ from importlib.resources import files
 
 import msgspec
 
-from pool_stream.domain.status import (
-    Status,
-)
+from pool_stream.domain.status import Status
 from pool_stream.domain.wording import shown, suggestion
 from pool_stream.web.board import Board
 from pool_stream.web.server import Query, Response, Routes, say

@@ -15,7 +15,8 @@ from pool_stream.domain.limits import MAX_LINE_CHARS, SAMPLE_ROWS
 from pool_stream.domain.records.decoder import TopicDecoder
 from pool_stream.domain.records.sources import Source
 from pool_stream.files.checks import check_rows
-from pool_stream.files.reader import Hints, read_batches, read_records
+from pool_stream.files.reader import read_batches, read_records
+from pool_stream.files.rows import Hints
 from tests.fuzz.targets import piped
 
 POOLS = parse("""
