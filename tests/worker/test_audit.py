@@ -100,7 +100,8 @@ def test_the_audit_stands_for_all_that_was_let_go_and_the_report_agrees_with_the
         assert {row["name"]: row["reviewed"] for row in report[table]} == Counter(map(key, reviewed))
         assert {row["name"]: row["violations"] for row in report[table]} == Counter(map(key, violating))
     missed = sum(1 / one["audit_probability"] for one in violating if "reason" in one)
-    assert report["missed"]["low"] < report["missed"]["estimate"] == round(missed, 1) < report["missed"]["high"]
+    assert report["missed"]["low"] < report["missed"]["estimate"] < report["missed"]["high"]
+    assert report["missed"]["estimate"] == pytest.approx(missed, abs=0.051)  # a tie may be rounded either way
     reviewed_at = {
         json.loads(m.value())["dispatch_id"]: m.timestamp()[1] for m in deployment.messages(deployment.outcomes)[::-1]
     }
