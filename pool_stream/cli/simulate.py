@@ -6,16 +6,25 @@ from typing import Annotated, Any
 import typer
 
 from pool_stream.cli import file_options as options
-from pool_stream.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, load_config, print_json
+from pool_stream.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    is_nan,
+    load_config,
+    print_json,
+    refuse_first,
+)
 from pool_stream.clock import wall_clock
 from pool_stream.domain.errors import UsageError
 from pool_stream.domain.limits import MAX_REVIEWERS
 
-SCENARIOS = (
+# For --help, which must not load the simulator.
+SCENARIO_NAMES = (
     "steady, hot-event, lull, shifts, night, forum, vendor-down, lost-outcomes, batched-outcomes, "
     "swamped, spam-flood, slow-burn"
 )
-BASELINES = (
+BASELINE_NAMES = (
     "no-fairness, no-remember, no-retry, no-review-again, retry, fifo, view-tiers, fixed, uplift-1.00, uplift-1.05, "
     "adaptive, clairvoyant"
 )
@@ -28,7 +37,8 @@ def _option(name: str, metavar: str, text: str, **limits: Any) -> Any:
 def command(
     config: ConfigOption = DEFAULT_CONFIG,
     scenario: Annotated[
-        str | None, _option("--scenario", "NAME|FILE", f"Made-up traffic and reviewers: {SCENARIOS}, or a YAML file.")
+        str | None,
+        _option("--scenario", "NAME|FILE", f"Made-up traffic and reviewers: {SCENARIO_NAMES}, or a YAML file."),
     ] = None,
     trace: Annotated[Path | None, _option("--trace", "FILE", "Recalls from a CSV or JSON Lines file.")] = None,
     topic: Annotated[
@@ -39,7 +49,7 @@ def command(
     against: Annotated[Path | None, _option("--against", "FILE", "Another configuration to compare with.")] = None,
     policy: Annotated[
         list[str] | None,
-        _option("--policy", "NAME", f"A baseline: {BASELINES}, all or none. May be repeated. [default: all]"),
+        _option("--policy", "NAME", f"A baseline: {BASELINE_NAMES}, all or none. May be repeated. [default: all]"),
     ] = None,
     pool: Annotated[str | None, _option("--pool", "ID", "The pool to simulate. [default: the first]")] = None,
     truth: Annotated[str | None, _option("--truth", "LABEL", "The label that is true of violating items.")] = None,
@@ -78,7 +88,7 @@ def command(
     from pool_stream.simulation.tables import summary, tables
 
     recorded = trace is not None or start is not None
-    for wrong, problem in (
+    refuse_first(
         (trace is not None and start is not None, "--trace and --from both give the traffic; choose one"),
         (topic is not None and trace is None, "--topic goes with --trace; --from reads every recall topic"),
         (end is not None and start is None, "--to needs --from"),
@@ -86,10 +96,8 @@ def command(
         (reach is not None and not recorded, "--reach needs --trace or --from; a scenario knows its own views"),
         (coverage is not None and not recorded, "--coverage needs --trace or --from; for a scenario, give --reviewers"),
         (coverage is not None and (reviewers or scenario), "--coverage, --reviewers and --scenario each set the staff"),
-        (coverage != coverage or spread != spread, "--coverage and --spread must be numbers"),
-    ):
-        if wrong:
-            raise UsageError(problem)
+        (is_nan(coverage) or is_nan(spread), "--coverage and --spread must be numbers"),
+    )
     policies = policy or ["none" if against else "all"]
     _check_policies(policies)
     now = wall_clock()
@@ -132,12 +140,11 @@ def command(
 
 def _check_policies(names: list[str]) -> None:
     from pool_stream.domain.wording import shown, suggestion
-    from pool_stream.simulation.policies import POLICIES, RETRY, WITHOUT
+    from pool_stream.simulation.policies import BASELINES
 
-    known = (*WITHOUT, RETRY, *POLICIES)
     for name in names:
-        if name not in (*known, "all", "none"):
-            raise UsageError(f"--policy: {shown(name)} is no baseline ({suggestion(name, known)})")
+        if name not in (*BASELINES, "all", "none"):
+            raise UsageError(f"--policy: {shown(name)} is no baseline ({suggestion(name, BASELINES)})")
 
 
 def _duration(option: str, text: str | None) -> int | None:

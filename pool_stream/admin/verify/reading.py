@@ -1,15 +1,16 @@
 """Reads the topics into the evidence, and keeps track of how far back each could be seen."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 from zlib import crc32
 
 import msgspec
 
+from pool_stream.admin.past import Past
+from pool_stream.admin.scanning import scan
 from pool_stream.admin.verify.mappings import Mappings
-from pool_stream.admin.verify.past import Past
 from pool_stream.admin.verify.report import Report
 from pool_stream.clock import wall_clock
 from pool_stream.domain.partition import OUTCOMES, RECALLS, Partition
@@ -23,8 +24,7 @@ from pool_stream.kafka.history import Position
 from pool_stream.kafka.partitions import Layout
 from pool_stream.kafka.reader import Message
 from pool_stream.kafka.topics import Cluster
-
-Progress = Callable[[str, int, int], None]  # what is being done, how much of it is done, and of how much (or 0)
+from pool_stream.presentation.progress import OnProgress
 
 _OUTPUT = "output"
 _ms = lru_cache(maxsize=16_384)(parse_time)
@@ -63,7 +63,7 @@ class Reading:
         since: Position,
         skew_ms: int,
         report: Report,
-        progress: Progress,
+        progress: OnProgress,
     ) -> None:
         self._db = db
         self._cluster = cluster
@@ -92,12 +92,14 @@ class Reading:
 
     def recalls(self) -> None:
         starts = {partition: start for partition, start in self.judged_from.items() if partition.role == RECALLS}
-        self._read("recalls", starts, self._cluster.ends(starts), self._take_inputs)
+        for partition, messages in scan(self.config, "recalls", starts, self._cluster.ends(starts), self._progress):
+            self._take_inputs(partition, messages)
 
     def outcomes(self) -> None:
         """After the dispatches, so that every outcome that made room for one of them is seen."""
         starts = self._earlier.resolve(self._cluster, self._outcome_partitions)
-        self._read("outcomes", starts, self._cluster.written(starts), self._take_inputs)
+        for partition, messages in scan(self.config, "outcomes", starts, self._cluster.written(starts), self._progress):
+            self._take_inputs(partition, messages)
 
     def outputs(self) -> None:
         """Whatever has been committed since the last call. It waits for open transactions, which hide later ones."""
@@ -116,7 +118,9 @@ class Reading:
         self._positions |= self._earlier.resolve(self._cluster, new)
         ends = self._cluster.written(self._positions)
         self.past.catch_up()  # for the rules of every dispatch up to those ends
-        self._read("dispatches, drops and dead letters", self._positions, ends, self._take_outputs)
+        what = "dispatches, drops and dead letters"
+        for partition, messages in scan(self.config, what, self._positions, ends, self._progress):
+            self._take_outputs(partition, messages)
         self._positions = ends
 
     def letters_seen_from(self) -> int:
@@ -146,20 +150,6 @@ class Reading:
         for partition in cut:
             at = firsts[partition].timestamp()[1] if partition in firsts else wall_clock()
             self._cuts[partition.topic] = max(at, self._cuts.get(partition.topic, 0))
-
-    def _read(
-        self,
-        what: str,
-        starts: Mapping[Partition, int],
-        ends: Mapping[Partition, int],
-        take: Callable[[Partition, list[Message]], None],
-    ) -> None:
-        total = sum(ends[partition] - start for partition, start in starts.items())
-        done = dict[Partition, int]()
-        for partition, messages in history.read_topics(self.config, starts, ends):
-            take(partition, messages)
-            done[partition] = (messages[-1].offset() or 0) + 1 - starts[partition]
-            self._progress(f"reading {what}", sum(done.values()), total)
 
     def _take_inputs(self, partition: Partition, messages: list[Message]) -> None:
         pools = self.config.pools
@@ -226,24 +216,29 @@ class Reading:
             self._report.skip("unknown_rules")
         dedup_ttl_ms = terms.dedup_ttl_ms if terms else self.past.longest_dedup_ttl_ms(sent.pool_id)
         # A recall that reaches the item between the peek and the settlement leaves the pool with it.
-        self._insert(
-            "covers", [(sent.pool_id, sent.item_id, until(dispatched_at, recalled_at, dedup_ttl_ms) - 1, None)]
-        )
-        is_bounded = not sent.must_review and stamp >= self._outcomes_from and sent.pool_id in self.config.pools
+        covers_through = until(dispatched_at, recalled_at, dedup_ttl_ms) - 1
+        self._insert("covers", [(sent.pool_id, sent.item_id, covers_through, None)])
         deployment = signature.signer(message)
-        if deployment not in (None, self.config.name):  # a pool's backlog is of its own dispatches
-            is_bounded = False
-        if is_bounded and stamp < self._outcomes_changed_at:  # its outcome may be one that we can't read
-            is_bounded = False
-            if stamp >= (self._since.time_ms or 0):
-                self._report.skip("other_mapping")
-                self.mappings.note_unjudged_backlog()
+        is_bounded = self._counts_in_backlog(sent, stamp, deployment)
         bound = terms.max_backlogs.get(sent.queue_id) if terms and is_bounded else None
         names = sent.pool_id, sent.item_id, sent.dispatch_id, sent.queue_id
         times = dispatched_at, recalled_at, expires_at, dedup_ttl_ms if terms else 0
         follows = sent.score, sent.previous_dispatch_id or None, sent.reason or None, sent.rules_version
         self._insert("dispatches", [(*names, *times, bound, stamp, deployment, *follows)])
         self._report.read["dispatches"] += 1
+
+    def _counts_in_backlog(self, sent: Any, stamp: int, deployment: str | None) -> bool:
+        """Whether max_backlog is judged with this dispatch. It notes one that another mapping keeps from that."""
+        if sent.must_review or stamp < self._outcomes_from or sent.pool_id not in self.config.pools:
+            return False
+        if deployment not in (None, self.config.name):  # a pool's backlog is of its own dispatches
+            return False
+        if stamp < self._outcomes_changed_at:  # its outcome may be one that we can't read
+            if stamp >= (self._since.time_ms or 0):
+                self._report.skip("other_mapping")
+                self.mappings.note_unjudged_backlog()
+            return False
+        return True
 
     def _insert(self, table: str, rows: list[Any]) -> None:
         if rows:
