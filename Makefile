@@ -26,7 +26,7 @@ fuzz: $(VENV)/.installed-dev ## Fuzz each parser for FUZZ_SECONDS (600). TARGETS
 	$(INSTALL) --editable '.[fuzz]'
 	for target in $(or $(TARGETS),formula record sequence file configuration); do $(BIN)/python -m tests.fuzz $$target $(or $(FUZZ_SECONDS),600) || exit 1; done
 
-bench: $(VENV)/.installed-dev .venv-bench/.installed ## Race the worker against the alternatives (15 minutes). Try ARGS=--help.
+bench: $(VENV)/.installed-dev .venv-bench/.installed ## Race the worker against the alternatives (half an hour). Try ARGS=--help.
 	$(BIN)/python -m benchmarks.intake $(ARGS)
 
 bench-more: $(VENV)/.installed-dev ## Measure latency, dispatch, growth, recovery and scale. TARGETS picks among them.

@@ -16,9 +16,7 @@ audit FILE TRUTH RISK: the rows arrive in a new order and with other bursts in e
 
 import argparse
 import random
-import sqlite3
 import time
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -27,6 +25,7 @@ import pygal
 from msgspec.structs import replace as changed
 
 from benchmarks.harness.program import Program, progress
+from pool_stream.admin.scratch import scratch_database
 from pool_stream.config.loader import parse
 from pool_stream.domain.formula.compiler import compile_scorer
 from pool_stream.domain.times import parse_duration
@@ -184,7 +183,7 @@ def in_bursts(world, seed):
 
 def findings_of(world: World, run):
     """What `report` would say of a run."""
-    with closing(sqlite3.connect("")) as db:
+    with scratch_database("report") as db:
         ledger = Ledger(db)
         ledger.add_dispatches(
             [
@@ -196,7 +195,7 @@ def findings_of(world: World, run):
         reviews = run.reviewed_at.items()
         ledger.add_outcomes(OutcomeRow(one, at, None, False, "any", one in violations) for one, at in reviews)
         ledger.add_drops(DropRow(item_id, at, "") for item_id, at in run.first_drops.items())
-        ledger.close()
+        ledger.finish()
         return sum_up(ledger, world.rules)
 
 

@@ -14,6 +14,7 @@ _RULES_SHOWN = (
     *("score", "must_review", "labels", "on_reentry", "accumulate", "fairness"),
     *("capacity", "remember", "max_age", "dedup_ttl"),
     *("violating_verdicts", "retry_timeouts", "review_again"),
+    *("half_life", "audit", "paused"),
 )
 _EFFECTS = {"unmatched": "not applied", "refused": "not applied", "unknown": "perhaps applied"}
 
@@ -78,7 +79,8 @@ def _rules(rules: Fields | None) -> Iterator[tuple[str, str]]:
         yield "The journal no longer has their text.", ""
         return
     for name in _RULES_SHOWN:
-        if (value := rules.get(name)) is not None:
+        value = rules.get(name)
+        if value is not None and value is not False:
             yield name, value if isinstance(value, str) else short_json(value)
 
 

@@ -31,7 +31,7 @@ def configure(redact: Callable[[str], str], *, as_json: bool | None = None, leve
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,
             clean,
-            render_json if as_json else structlog.dev.ConsoleRenderer(sort_keys=False),
+            render_json if as_json else structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), sort_keys=False),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),

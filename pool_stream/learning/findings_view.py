@@ -5,6 +5,7 @@ from math import ceil
 
 import pygal
 
+from pool_stream.domain.phrases import counted
 from pool_stream.domain.pool.auditing import AUDIT
 from pool_stream.domain.pool.state import SCORE_ROSE, TIMEOUT
 from pool_stream.domain.times import format_duration
@@ -40,10 +41,10 @@ def summary(findings: Findings) -> list[str]:
     first = findings.first_dispatched_at
     last = findings.last_dispatched_at
     when = f", from {_minute(first)} to {_minute(last)} UTC" if first and last else ""
-    found = f"Pool {printable(findings.pool_id)}{when}: {findings.reviewed:,} reviews"
+    found = f"Pool {printable(findings.pool_id)}{when}: {counted(findings.reviewed, 'review')}"
     if findings.precision is None:
         return [f"{found}."]
-    sentences = [f"{found} found {findings.violations:,} violations ({share(findings.precision)})."]
+    sentences = [f"{found} found {counted(findings.violations, 'violation')} ({share(findings.precision)})."]
     if findings.reviewed < ENOUGH_REVIEWS:
         sentences[0] += " That is too few reviews to tell much."
     if findings.missed:

@@ -118,7 +118,7 @@ class Ledger:
             self._is_indexed = True
         self.db.executemany(_ADD_DROP, rows)
 
-    def close(self) -> None:
+    def finish(self) -> None:
         self.db.executemany("INSERT INTO reviews VALUES (?,?,?,?,?,?,?,?,?,?)", self._reviews())
         self.db.execute("CREATE INDEX audits_by_time ON audits (at)")
 

@@ -56,7 +56,7 @@ def report(
         ledger = Ledger(db)
         notes = _Reading(config, rules, ledger, label, on_progress).read(start, end)
         on_progress("counting", 0, 1)
-        ledger.close()
+        ledger.finish()
         findings = sum_up(ledger, rules, label)
     findings.notes += notes
     return findings

@@ -211,7 +211,7 @@ def _staffed_for(request: Request, scenario: Scenario, traffic: Traffic) -> tupl
     coverage = request.coverage or DEFAULT_COVERAGE
     reviews = coverage * max(1, len(traffic.first_recalls()))
     reviewers = min(max(1, round(reviews * scenario.handling / scenario.duration)), MAX_REVIEWERS)
-    traffic.notes.append(f"There are reviewers for {100 * coverage:g}% of the items; see --coverage and --reviewers.")
+    traffic.notes.append(f"There are reviewers for {100 * coverage:g}% of the items; see --coverage.")
     if request.is_about_ranking and 2 * reviews * scenario.handling < scenario.duration:
         # One very slow reviewer would have hours of work waiting, and that wait would drown what the order does.
         traffic.notes.append(

@@ -30,7 +30,7 @@ def findings(dispatches, outcomes, drops=(), label=None, since=0):
         ledger.add_dispatches(dispatches)
         ledger.add_outcomes(outcomes)
         ledger.add_drops(DropRow(item_id, T0 + at, "v1") for item_id, at in drops)
-        ledger.close()
+        ledger.finish()
         return sum_up(ledger, RULES, label)
 
 
