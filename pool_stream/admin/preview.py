@@ -6,7 +6,8 @@ from pool_stream.config.model import Config
 from pool_stream.domain.errors import PoolStreamError
 from pool_stream.domain.pool.trial import Tried, try_out
 from pool_stream.domain.records.decoder import TopicDecoder
-from pool_stream.kafka.history import Position, read_topics
+from pool_stream.kafka.history import read_topics
+from pool_stream.kafka.positions import Position
 from pool_stream.kafka.topics import Cluster
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pool_stream.domain.phrases import counted, format_age, listed
 from pool_stream.domain.status import PoolStatus, Status, WorkerStatus
 from pool_stream.domain.times import parse_time
+from pool_stream.store.link import STANDBY
 
 MUST_REVIEW_PATIENCE_MS = 15 * 60_000
 _RECENT_LETTERS_MS = 15 * 60_000
@@ -63,7 +64,7 @@ def _of_pools(status: Status) -> Iterator[str]:
     unowned = [pool_id for pool_id, pool in pools.items() if pool.state == "unowned"]
     if unowned and _live_workers(status):
         yield f"No worker dispatches {listed(unowned)}. A takeover should take under 30 s; else read the workers' logs."
-    if on_standby := [pool_id for pool_id, pool in pools.items() if pool.active_store == "standby"]:
+    if on_standby := [pool_id for pool_id, pool in pools.items() if pool.active_store == STANDBY]:
         yield f"The standby, which holds only the best items, stands in for the primary of {listed(on_standby)}."
 
 

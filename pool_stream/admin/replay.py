@@ -14,7 +14,7 @@ from pool_stream.domain.pool.state import HALT
 from pool_stream.domain.recovery.cursors import Positioning
 from pool_stream.domain.rules import PoolRules
 from pool_stream.kafka import registry
-from pool_stream.kafka.history import Position
+from pool_stream.kafka.positions import Position
 from pool_stream.kafka.topics import Cluster
 from pool_stream.store import upkeep
 from pool_stream.store.jobs import run

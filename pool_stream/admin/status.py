@@ -31,7 +31,7 @@ from pool_stream.domain.times import format_time
 from pool_stream.kafka.watermarks import Lookup, Watermarks
 from pool_stream.store import bounds, queries
 from pool_stream.store.jobs import Job, run_all
-from pool_stream.store.link import Link, StoreTrouble
+from pool_stream.store.link import PRIMARY, Link, StoreTrouble
 from pool_stream.store.notes import Day, Notes, Report, WorkerNote
 from pool_stream.store.shards import StoredPool
 from pool_stream.store.stores import Stores
@@ -143,7 +143,7 @@ def _pool(
     with_top: bool,
     has_topic: bool,
 ) -> PoolStatus:
-    rules = seen["primary"].copy.rules
+    rules = seen[PRIMARY].copy.rules
     report = _live_report(seen, workers, now)
     # The figures are those of the store that dispatches, or else of any that has the pool.
     dispatching = report.active_store if report else None
@@ -155,7 +155,7 @@ def _pool(
         found["dispatch"] = redactor(config)(report.trouble)
     if is_full := _must_review_problem(rules, survey, workers):
         found["must_review_capacity"] = is_full
-    copy = seen[role or "primary"].copy
+    copy = seen[role or PRIMARY].copy
     state = _state(seen, survey, report)
     oldest_at = survey.oldest_must_review_at
     top = seen[role].top if role else []
@@ -184,7 +184,7 @@ def _pool(
         precision=survey.counts["violating"] / verdicts if verdicts else None,
         active_store=role,
         stores={name: _store(one, seen, workers) for name, one in seen.items()},
-        restore=recovery.describe_restore(seen["primary"].survey, has_topic=has_topic),
+        restore=recovery.describe_restore(seen[PRIMARY].survey, has_topic=has_topic),
         problems=found,
         queues=_queues(rules, survey, report.queues if report else {}),
         top=[describe_top(item) for item in top] if with_top else None,

@@ -20,7 +20,7 @@ def command(
     from pool_stream.cli import explain_view
     from pool_stream.cli.display import Progress
     from pool_stream.clock import wall_clock
-    from pool_stream.kafka.history import parse_position
+    from pool_stream.kafka.positions import parse_position
 
     loaded = load_config(config)
     rules = rules_of(loaded, pool)

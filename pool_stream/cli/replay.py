@@ -31,7 +31,7 @@ def command(
     from pool_stream.admin.pools import readable_copy, rules_of
     from pool_stream.cli.display import Progress
     from pool_stream.clock import wall_clock
-    from pool_stream.kafka.history import parse_position
+    from pool_stream.kafka.positions import parse_position
     from pool_stream.store.stores import Stores
 
     loaded = load_config(config)

@@ -23,7 +23,7 @@ def command(
     """Say what a pool's reviewers found, and what its ranking missed. It only reads the topics."""
     from pool_stream.admin.pools import rules_of
     from pool_stream.cli import results
-    from pool_stream.kafka.history import parse_position
+    from pool_stream.kafka.positions import parse_position
     from pool_stream.learning import findings_view, reading
 
     now = wall_clock()

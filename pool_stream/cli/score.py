@@ -117,7 +117,7 @@ def _read_topic(
     config: "Config", decoder: "TopicDecoder", start: str, end: str | None, limit: int | None, listing: "Listing"
 ) -> None:
     from pool_stream.admin.preview import preview
-    from pool_stream.kafka.history import parse_position
+    from pool_stream.kafka.positions import parse_position
 
     now = wall_clock()
     first = parse_position(start, now)

@@ -80,7 +80,7 @@ def command(
 ) -> None:
     """Try rules on a virtual clock, with modelled reviewers. Writes nothing to Kafka or Redis."""
     from pool_stream.cli import results
-    from pool_stream.kafka.history import parse_position
+    from pool_stream.kafka.positions import parse_position
     from pool_stream.simulation.policies import chosen
     from pool_stream.simulation.report import render
     from pool_stream.simulation.request import Request, prepare

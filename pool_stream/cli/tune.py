@@ -75,7 +75,7 @@ def command(
     from pool_stream.admin.pools import rules_of
     from pool_stream.cli import results
     from pool_stream.config.editing import with_settings
-    from pool_stream.kafka.history import parse_position
+    from pool_stream.kafka.positions import parse_position
     from pool_stream.learning.proposal import summary, tables
     from pool_stream.learning.tuning import tune
     from pool_stream.simulation.request import Request, prepare

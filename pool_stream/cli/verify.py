@@ -30,7 +30,7 @@ def command(
     """
     from pool_stream.admin.verify import verify
     from pool_stream.domain.times import parse_duration
-    from pool_stream.kafka.history import parse_position
+    from pool_stream.kafka.positions import parse_position
 
     try:
         skew_ms = parse_duration(clock_skew)

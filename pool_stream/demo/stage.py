@@ -14,7 +14,7 @@ from pool_stream.demo.traffic import POOL_ID, TOPICS, Traffic
 from pool_stream.demo.worker import LocalWorker
 from pool_stream.domain.errors import PoolStreamError
 from pool_stream.domain.partition import RECALLS
-from pool_stream.kafka.history import Position
+from pool_stream.kafka.positions import Position
 from pool_stream.kafka.publisher import Publisher
 from pool_stream.kafka.reader import Reader
 from pool_stream.kafka.topics import Cluster

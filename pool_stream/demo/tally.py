@@ -12,6 +12,7 @@ import orjson
 from pool_stream.demo.traffic import CLASSIFIER, DELETIONS, REPORTS, SPAM_ACCOUNT, SPAMMER, TOPICS
 from pool_stream.domain.partition import RECALLS
 from pool_stream.domain.pool.auditing import AUDIT
+from pool_stream.domain.pool.state import LET_GO
 from pool_stream.domain.records.events import RECALL, UPDATE, Recall
 from pool_stream.domain.records.outputs import DeadLetter, Dispatch, Drops, part_of, read_headers
 from pool_stream.kafka import history
@@ -75,7 +76,7 @@ def count_topics(cluster: Cluster, pool: StoredPool, violating: Set[str]) -> Tal
     held = {item_id for page in queries.held_ids(pool) for item_id in page}
     evicted = [drop for drop in drops if drop.reason == "evicted"]
     ranked = [record for record in dispatches if record.reason != AUDIT]
-    let_go = {drop.item_id for drop in drops if drop.reason in ("evicted", "expired")} | sent.keys()
+    let_go = {drop.item_id for drop in drops if drop.reason in LET_GO} | sent.keys()
 
     # Each line overrules those before it: an evicted item can come back.
     fates = dict.fromkeys(inputs.dead_lettered, "dead-lettered")

@@ -15,6 +15,7 @@ from pool_stream.domain.records.events import Labels, Recall
 Scorer = Callable[[Labels], tuple[float, bool]]
 
 Accumulation = Literal["distinct", "count", "max", "min"]
+TALLIED = ("distinct", "count")  # those that keep a tally of what they have seen
 
 HOUR_MS = 3_600_000
 MUST_REVIEW_CAPACITY = 1_000_000

@@ -10,6 +10,7 @@ import msgspec
 from pool_stream.domain.errors import Refusal
 from pool_stream.domain.formula.labels import Kind, kind_of
 from pool_stream.domain.limits import MAX_LINE_CHARS, MAX_NESTING, SAMPLE_ROWS
+from pool_stream.domain.rules import TALLIED
 from pool_stream.domain.times import format_time
 from pool_stream.domain.wording import shown
 from pool_stream.files.cells import id_reader, read_label, read_labels, read_payload, read_tallied
@@ -21,7 +22,6 @@ from pool_stream.files.table import Cells, Header, find_header, loosely, read_ce
 from pool_stream.files.text import split_lines
 
 _READERS: dict[str, Callable[[str], Any]] = {"payload": read_payload, "verdict": read_payload, "labels": read_labels}
-_TALLIED = ("distinct", "count")
 _TOTAL = re.compile(
     r"(?:(?:grand|sub)[ -]?)?(?:totals?|totale|totaal|sum|summe|somme|suma|gesamt(?:summe|ergebnis)?|ergebnis|average)"
     r"(?: g[eé]n[eé]ral| geral)?(?: ?:| \(.*\))?",
@@ -99,7 +99,7 @@ class _Converter:
             loosely(name)
             for pool in self._reading.pools.values()
             for name, default in pool.labels.items()
-            if kind_of(default) is Kind.NUMBER and pool.accumulate.get(name) not in _TALLIED
+            if kind_of(default) is Kind.NUMBER and pool.accumulate.get(name) not in TALLIED
         }
         return [column.position for column in self._columns.labels if loosely(column.name) in numbers]
 
@@ -148,7 +148,7 @@ class _Converter:
         return _encode(record)
 
     def _label(self, column: Column, cell: str) -> Any:
-        if column.accumulation not in _TALLIED:
+        if column.accumulation not in TALLIED:
             return read_label(cell, column.kind, self._numbers)
         if column.accumulation == "count":  # any value counts, so none is refused
             return read_tallied(cell, str)

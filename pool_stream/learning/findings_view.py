@@ -42,7 +42,7 @@ def summary(findings: Findings) -> list[str]:
     last = findings.last_dispatched_at
     when = f", from {_minute(first)} to {_minute(last)} UTC" if first and last else ""
     found = f"Pool {printable(findings.pool_id)}{when}: {counted(findings.reviewed, 'review')}"
-    if findings.precision is None:
+    if findings.precision is None or findings.violations is None:
         return [f"{found}."]
     sentences = [f"{found} found {counted(findings.violations, 'violation')} ({share(findings.precision)})."]
     if findings.reviewed < ENOUGH_REVIEWS:

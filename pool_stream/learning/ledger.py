@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from pool_stream.domain.pool import lifecycle
 from pool_stream.domain.pool.auditing import AUDIT
-from pool_stream.domain.pool.state import TIMEOUT, EarlyOutcome, Sent
+from pool_stream.domain.pool.state import TIMEOUT, EarlyOutcome
 
 RANKED = "ranked"
 MUST_REVIEW = "must_review"
@@ -173,7 +173,7 @@ def _answered(stories: list[_Story], outcome: OutcomeRow) -> _Story | None:
     """By the worker's own rule."""
     report = EarlyOutcome(outcome.dispatch_id, outcome.at, outcome.at, outcome.closed)
     for story in reversed(stories):
-        if lifecycle.answers(report, Sent(story.sent.dispatch_id, "", story.sent.at, 0)):
+        if lifecycle.answers(report, story.sent.dispatch_id, story.sent.at):
             return story
     return None
 

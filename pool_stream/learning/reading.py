@@ -14,6 +14,7 @@ from pool_stream.domain.errors import UsageError
 from pool_stream.domain.limits import MAX_NAME_CHARS
 from pool_stream.domain.partition import OUTCOMES, Partition
 from pool_stream.domain.pool.auditing import AUDIT
+from pool_stream.domain.pool.state import LET_GO
 from pool_stream.domain.records import verdicts
 from pool_stream.domain.records.events import Outcome
 from pool_stream.domain.records.outputs import Dispatch, DropLine, Drops, part_of
@@ -22,7 +23,7 @@ from pool_stream.domain.times import LAST_TIME_MS, format_time, parse_time
 from pool_stream.domain.wording import printable
 from pool_stream.kafka import history, signature
 from pool_stream.kafka.decoders import input_decoders
-from pool_stream.kafka.history import Position
+from pool_stream.kafka.positions import Position
 from pool_stream.kafka.reader import Message
 from pool_stream.kafka.topics import Cluster
 from pool_stream.learning.findings import Findings, sum_up
@@ -183,7 +184,7 @@ class _Reading:
             self._unreadable += 1
             return
         if batch.pool_id == self._rules.pool_id and at < self._until:
-            let_go = [drop for drop in batch.drops if drop.reason in ("evicted", "expired")]
+            let_go = [drop for drop in batch.drops if drop.reason in LET_GO]
             self._ledger.counts.update(drop.reason for drop in let_go if at >= self._since)
             self._ledger.add_drops(DropRow(drop.item_id, at, batch.rules_version) for drop in let_go)
 

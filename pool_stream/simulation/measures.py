@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from pool_stream.domain.pool.memory import MemoryPool
-from pool_stream.domain.pool.state import DROP_REASONS, Changes, Item
+from pool_stream.domain.pool.state import DROP_REASONS, LET_GO, Changes, Item
 from pool_stream.domain.records.events import RECALL
 from pool_stream.simulation.intake import Intake
 from pool_stream.simulation.reviewers import Task, Team
@@ -111,7 +111,7 @@ class Meter:
 
     def dropped(self, changes: Changes, now: int) -> None:
         for drop in changes.drops:
-            if self._pool.rules.audit_share and drop.reason in ("evicted", "expired"):
+            if self._pool.rules.audit_share and drop.reason in LET_GO:
                 self._first_drops.setdefault(drop.item_id, now)
             if self.fates.get(drop.item_id) != "dispatched":
                 self.fates[drop.item_id] = drop.reason

@@ -9,7 +9,8 @@ from pool_stream.domain.partition import OUTCOMES, RECALLS, Partition
 from pool_stream.domain.records import verdicts
 from pool_stream.domain.rules import PoolRules
 from pool_stream.kafka.decoders import input_decoders
-from pool_stream.kafka.history import Position, read_topics
+from pool_stream.kafka.history import read_topics
+from pool_stream.kafka.positions import Position
 from pool_stream.kafka.reader import Message
 from pool_stream.kafka.topics import Cluster
 from pool_stream.simulation.scenario import Shift

@@ -15,12 +15,12 @@ from pool_stream.domain.pool.trial import unknown_pool
 from pool_stream.domain.records.decoder import TopicDecoder
 from pool_stream.domain.records.events import Labels
 from pool_stream.domain.records.sources import Source
-from pool_stream.domain.rules import Fairness, PoolRules, QueueRules
+from pool_stream.domain.rules import TALLIED, Fairness, PoolRules, QueueRules
 from pool_stream.domain.times import format_time
 from pool_stream.domain.wording import shown
 from pool_stream.files.reader import file_name
 from pool_stream.files.rows import Hints
-from pool_stream.kafka.history import Position
+from pool_stream.kafka.positions import Position
 from pool_stream.simulation.content import generate
 from pool_stream.simulation.recorded import read_recording, shifts_behind
 from pool_stream.simulation.scenario import Scenario, Shift, load_scenario
@@ -237,7 +237,7 @@ def _counted_labels(traffic: Traffic, rules: PoolRules) -> list[str]:
     return [
         f"The scenario's {shown(name)} is a figure already, so `{how}` makes too little of it; use --trace or --from."
         for name, how in rules.accumulate.items()
-        if how in ("distinct", "count") and name in traffic.recalls[0].labels
+        if how in TALLIED and name in traffic.recalls[0].labels
     ]
 
 

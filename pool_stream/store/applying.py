@@ -19,7 +19,7 @@ from pool_stream.domain.pool.state import Changes, Cutoff, Known, must_review_is
 from pool_stream.domain.rules import PoolRules
 from pool_stream.store import codec, scripts, writes
 from pool_stream.store.jobs import Call, Job, ask
-from pool_stream.store.link import StoreTrouble
+from pool_stream.store.link import PoolIsFull, StoreTrouble
 from pool_stream.store.messages import ReadReply, WriteReply
 from pool_stream.store.shards import Shard, StoredPool
 from pool_stream.store.spans import Overlap, R, Span, cut, is_divisible, overlap
@@ -177,7 +177,7 @@ class _Attempt(Generic[R]):
             if not (against_cursors.moves or indexes or self._operation.always_writes):
                 continue
             if indexes and self._operation.grows and must_review_room <= 0:
-                raise StoreTrouble("full", must_review_is_full(shard.rules.pool_id, shard.rules.must_review_capacity))
+                raise PoolIsFull("full", must_review_is_full(shard.rules.pool_id, shard.rules.must_review_capacity))
             decision = yield from self._decide(shard, read, indexes, last_arrival)
             if decision is None:
                 return _Result.HALVE

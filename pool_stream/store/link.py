@@ -23,6 +23,9 @@ _CHECK_TROUBLED_S = 0.25
 _CONNECTION_LIFE_S = 30.0  # for servers that INFO does not tell apart
 _FULL_FOR_S = 10.0  # after a refusal at maxmemory
 
+PRIMARY = "primary"
+STANDBY = "standby"
+
 Trouble = tuple[str, str]  # the arguments of a StoreTrouble
 
 
@@ -32,6 +35,10 @@ class StoreTrouble(PoolStreamError):
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
         self.kind = kind
+
+
+class PoolIsFull(StoreTrouble):
+    """Of must-review items. Nothing is wrong with Redis."""
 
 
 @dataclass(eq=False)
@@ -93,7 +100,7 @@ class Node:
 class Link:
     """Safe to share between threads. Servers are tried on keys that start with `name`."""
 
-    def __init__(self, url: str, role: str = "primary", name: str = "pool-stream") -> None:
+    def __init__(self, url: str, role: str = PRIMARY, name: str = "pool-stream") -> None:
         self.role = role
         self.topology = topology.parse(url)
         # Why Sentinel or the Cluster could not be asked. The last known servers are used meanwhile.
@@ -109,7 +116,7 @@ class Link:
 
     @property
     def setting(self) -> str:
-        return "redis.url" if self.role == "primary" else "redis.standby.url"
+        return "redis.url" if self.role == PRIMARY else "redis.standby.url"
 
     def node(self, slot: int) -> Node:
         firsts, routes = self._routes

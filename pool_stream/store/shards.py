@@ -10,7 +10,7 @@ from pool_stream.domain.pool import ranking, shares
 from pool_stream.domain.rules import PoolRules
 from pool_stream.store import codec, scripts
 from pool_stream.store.jobs import Call
-from pool_stream.store.link import Link
+from pool_stream.store.link import PRIMARY, Link
 from pool_stream.store.messages import Read, ReadReply
 from pool_stream.store.scripts import Q, R, Script
 
@@ -74,7 +74,7 @@ class StoredPool:
     @property
     def is_primary(self) -> bool:
         """Only the primary has an outbox: what a standby evicts for lack of room is still in the pool."""
-        return self.link.role == "primary"
+        return self.link.role == PRIMARY
 
     @property
     def audits(self) -> bool:

@@ -5,16 +5,16 @@ from typing import Self
 
 from pool_stream.config.model import Config
 from pool_stream.domain.rules import PoolRules
-from pool_stream.store.link import Link
+from pool_stream.store.link import PRIMARY, STANDBY, Link
 from pool_stream.store.shards import StoredPool
 
 
 class Stores:
     def __init__(self, config: Config) -> None:
         self._name = config.name
-        self._fractions = {Link(config.redis_url, "primary", config.name): 1.0}
+        self._fractions = {Link(config.redis_url, PRIMARY, config.name): 1.0}
         if config.standby:
-            self._fractions[Link(config.standby.url, "standby", config.name)] = config.standby.capacity_fraction
+            self._fractions[Link(config.standby.url, STANDBY, config.name)] = config.standby.capacity_fraction
         self.links = list(self._fractions)  # the primary first
 
     def copies(self, rules: PoolRules) -> list[StoredPool]:

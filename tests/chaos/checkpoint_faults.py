@@ -11,7 +11,7 @@ import msgpack
 from pool_stream.admin import replay
 from pool_stream.domain.errors import PoolStreamError
 from pool_stream.domain.partition import CHECKPOINTS
-from pool_stream.kafka.history import Position
+from pool_stream.kafka.positions import Position
 from pool_stream.store import scripts
 from pool_stream.store.link import StoreTrouble
 from tests.chaos.checkpoint_requests import ask_for_a_checkpoint

@@ -11,10 +11,11 @@ from pool_stream.clock import Moment
 from pool_stream.domain.partition import Partition
 from pool_stream.domain.records.events import Observation
 from pool_stream.domain.rules import QueueRules
+from pool_stream.store.link import PRIMARY, STANDBY
 from pool_stream.store.notes import Memory
 from pool_stream.store.survey import Survey
 from pool_stream.worker.dispatch import owned as machine
-from pool_stream.worker.dispatch.owned import PRIMARY, STANDBY, State
+from pool_stream.worker.dispatch.owned import State
 from pool_stream.worker.dispatch.ownership import Ownership
 from tests.support.pools import JOURNAL, OUTCOMES, RECALLS, T0, rules
 

@@ -10,7 +10,7 @@ from pool_stream.admin.check.findings import Finding
 from pool_stream.clock import wall_clock
 from pool_stream.domain.pool import ranking, tallies
 from pool_stream.domain.pool.state import Item
-from pool_stream.domain.rules import PoolRules
+from pool_stream.domain.rules import TALLIED, PoolRules
 from pool_stream.store import bounds, codec, queries
 from pool_stream.store.jobs import Job, run_all
 from pool_stream.store.link import Node, StoreTrouble
@@ -119,7 +119,7 @@ def _typical_item(rules: PoolRules) -> Item:
 
 
 def _most_tallies(copy: StoredPool) -> int:
-    each = sum(how in ("distinct", "count") for how in copy.rules.accumulate.values())
+    each = sum(how in TALLIED for how in copy.rules.accumulate.values())
     return each * (sum(shard.capacity for shard in copy.shards) + bounds.memory_capacities(copy)["evicted"])
 
 

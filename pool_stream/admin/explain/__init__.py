@@ -32,7 +32,7 @@ from pool_stream.domain.pool.state import Item
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.status import ORDER_NAMES
 from pool_stream.domain.times import format_time
-from pool_stream.kafka.history import Position
+from pool_stream.kafka.positions import Position
 from pool_stream.store.stores import Stores
 
 _KINDS: dict[type[Event], str] = {

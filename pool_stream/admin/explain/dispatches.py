@@ -3,7 +3,7 @@
 from pool_stream.admin.explain.evidence import Cancelled, Dispatched, Evidence, Reported
 from pool_stream.domain.pool import lifecycle
 from pool_stream.domain.pool.auditing import AUDIT
-from pool_stream.domain.pool.state import FOREVER, SCORE_ROSE, TIMEOUT, EarlyOutcome, Item, Sent
+from pool_stream.domain.pool.state import FOREVER, SCORE_ROSE, TIMEOUT, EarlyOutcome, Item
 from pool_stream.domain.rules import PoolRules
 from pool_stream.domain.times import format_time
 from pool_stream.domain.wording import shown
@@ -74,7 +74,7 @@ def _outcome(evidence: Evidence, dispatch: Dispatched) -> Reported | None:
 def _answered(evidence: Evidence, report: Reported) -> Dispatched | None:
     outcome = EarlyOutcome(report.dispatch_id, report.at, report.at, report.closed)
     for one in reversed(evidence.all(Dispatched)):
-        if lifecycle.answers(outcome, Sent(one.dispatch_id, one.queue_id, one.at, one.expires_at)):
+        if lifecycle.answers(outcome, one.dispatch_id, one.at):
             return one
     return None
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from pool_stream.domain.pool.state import AsSent, Cutoff, Item, Kept, Sent
 from pool_stream.domain.recovery.checkpoints import Backfills
 from pool_stream.domain.rules import PoolRules
+from pool_stream.store.link import PRIMARY
 
 MAX_EVENTS = 200  # of each kind; the latest are kept
 
@@ -146,7 +147,7 @@ class Held:
     @property
     def is_sure(self) -> bool:
         """Whether the pool lacks what this store lacks."""
-        return self.store == "primary" and self.is_whole
+        return self.store == PRIMARY and self.is_whole
 
 
 E = TypeVar("E", bound=Event)

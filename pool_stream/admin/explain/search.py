@@ -34,8 +34,8 @@ from pool_stream.domain.records.outputs import (
 from pool_stream.domain.times import parse_time
 from pool_stream.kafka import history, journal
 from pool_stream.kafka.decoders import input_decoders
-from pool_stream.kafka.history import Position
 from pool_stream.kafka.partitions import Layout
+from pool_stream.kafka.positions import Position
 from pool_stream.kafka.reader import Message, Reader
 from pool_stream.kafka.topics import Cluster
 

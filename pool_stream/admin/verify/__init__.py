@@ -15,7 +15,7 @@ from pool_stream.admin.verify.reading import Reading
 from pool_stream.admin.verify.report import Report
 from pool_stream.config.model import Config
 from pool_stream.domain.partition import OUTCOMES, RECALLS
-from pool_stream.kafka.history import Position
+from pool_stream.kafka.positions import Position
 from pool_stream.kafka.topics import Cluster
 from pool_stream.presentation.progress import OnProgress
 from pool_stream.store.stores import Stores

@@ -11,7 +11,7 @@ from pool_stream.admin.past import Terms
 from pool_stream.admin.verify.reading import Reading
 from pool_stream.admin.verify.report import Report
 from pool_stream.domain.pool import lifecycle
-from pool_stream.domain.pool.state import SCORE_ROSE, TIMEOUT, EarlyOutcome, Sent
+from pool_stream.domain.pool.state import SCORE_ROSE, TIMEOUT, EarlyOutcome
 from pool_stream.domain.records import verdicts
 from pool_stream.domain.times import format_time
 from pool_stream.domain.wording import shown
@@ -145,10 +145,8 @@ class _Story:
         return count
 
     def _outcomes_of(self, dispatch: _Dispatch, before: float = float("inf")) -> list[_Outcome]:
-        sent = Sent(dispatch.dispatch_id, "", dispatch.at, dispatch.expires_at)
-        return [
-            one for one in self._outcomes if lifecycle.answers(one.report, sent) and one.report.reported_at <= before
-        ]
+        in_time = (one for one in self._outcomes if one.report.reported_at <= before)
+        return [one for one in in_time if lifecycle.answers(one.report, dispatch.dispatch_id, dispatch.at)]
 
     def _clears(self, outcome: _Outcome) -> bool:
         """By any of the pool's rules, since it is not known under which the outcome was read."""

@@ -20,8 +20,8 @@ from pool_stream.domain.records.outputs import DeadLetter, Dispatch, DropLine, D
 from pool_stream.domain.times import parse_time
 from pool_stream.kafka import history, signature
 from pool_stream.kafka.decoders import input_decoders
-from pool_stream.kafka.history import Position
 from pool_stream.kafka.partitions import Layout
+from pool_stream.kafka.positions import Position
 from pool_stream.kafka.reader import Message
 from pool_stream.kafka.topics import Cluster
 from pool_stream.presentation.progress import OnProgress

@@ -152,12 +152,12 @@ def rescore(rules: PoolRules, known: Known, item_ids: Iterable[str]) -> Changes:
     return changes
 
 
-def answers(outcome: EarlyOutcome, sent: Sent) -> bool:
+def answers(outcome: EarlyOutcome, dispatch_id: str, dispatched_at: int) -> bool:
     """Whether it can be about this dispatch. Of several, the latest is meant."""
     if outcome.dispatch_id is not None:
-        return outcome.dispatch_id == sent.dispatch_id
+        return outcome.dispatch_id == dispatch_id
     rounded_down = 999 if outcome.reviewed_at % 1000 == 0 else 0  # many systems give whole seconds
-    return sent.dispatched_at <= outcome.reviewed_at + rounded_down
+    return dispatched_at <= outcome.reviewed_at + rounded_down
 
 
 def _take_out(known: Known, changes: Changes, settlement: Settlement, *, is_dispatch: bool) -> Item | None:
@@ -241,7 +241,7 @@ def _is_repeat(outcome: EarlyOutcome, sent: Sent) -> bool:
 
 def _latest_match(outcome: EarlyOutcome, history: tuple[Sent, ...]) -> Sent | None:
     for sent in reversed(history):
-        if answers(outcome, sent):
+        if answers(outcome, sent.dispatch_id, sent.dispatched_at):
             return sent
     return None
 
@@ -270,7 +270,7 @@ def _with_result(sent: Sent, outcome: EarlyOutcome) -> Sent:
 def _meet_early_outcome(
     rules: PoolRules, changes: Changes, sent: Sent, early: tuple[EarlyOutcome, ...]
 ) -> tuple[Sent, tuple[EarlyOutcome, ...]]:
-    matching = [outcome for outcome in early if answers(outcome, sent)]
+    matching = [outcome for outcome in early if answers(outcome, sent.dispatch_id, sent.dispatched_at)]
     if not matching:
         return sent, early
     first, *repeats = matching

@@ -19,7 +19,8 @@ from pool_stream.domain.records.events import Labels, Observation, Outcome, Reca
 FOREVER = 2**48 - 1
 HALT = "journal"  # names the one problem that stops a pool until it is acknowledged
 MAX_FLAGGING_RULES = 4  # remembered for each item
-DROP_REASONS = ("evicted", "expired", "withdrawn", "duplicate")
+LET_GO = ("evicted", "expired")  # the drops of items that could still have used a review
+DROP_REASONS = (*LET_GO, "withdrawn", "duplicate")
 COUNTS = (
     *("recalled", "admitted", "updated", "dispatched", *DROP_REASONS, "ignored", "refused"),
     *("reviewed", "closed", "timed_out", "outcomes_repeated", "outcomes_unmatched", "outcomes_early"),

@@ -26,9 +26,9 @@ from pool_stream.kafka.topics import Cluster
 from pool_stream.kafka.transactions import Outgoing
 from pool_stream.store import upkeep
 from pool_stream.store.jobs import run_all
+from pool_stream.store.link import PRIMARY
 from pool_stream.store.shards import Key, StoredPool
 from pool_stream.store.survey import Survey
-from pool_stream.worker.dispatch.owned import PRIMARY
 from pool_stream.worker.schedule import Timer
 from pool_stream.worker.setup import Setup
 from pool_stream.worker.telemetry.reporter import Reporter

@@ -39,13 +39,12 @@ from pool_stream.domain.pool.state import HALT
 from pool_stream.domain.records.events import Observation
 from pool_stream.domain.recovery import costs
 from pool_stream.domain.rules import PoolRules
+from pool_stream.store.link import PRIMARY, STANDBY
 from pool_stream.store.notes import Memory
 from pool_stream.store.survey import Survey
 from pool_stream.worker.dispatch.timeouts import OutcomeEnds, OutcomesRead
 from pool_stream.worker.schedule import Stopwatch, Timer, next_on_grid
 
-PRIMARY = "primary"
-STANDBY = "standby"
 COMMON_GROUP = 0  # the transaction that all pools share while Kafka refuses none
 
 FAIL_OVER_S = 1.0  # the primary gets this long to catch up before the standby takes over

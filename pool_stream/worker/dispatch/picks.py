@@ -13,10 +13,10 @@ from pool_stream.kafka import journal
 from pool_stream.kafka.transactions import Outgoing
 from pool_stream.store import auditing, changes, queries, upkeep
 from pool_stream.store.jobs import Job
-from pool_stream.store.link import StoreTrouble
+from pool_stream.store.link import PRIMARY, StoreTrouble
 from pool_stream.store.outbox import Dropped, Outbox, Refused
 from pool_stream.store.shards import StoredPool
-from pool_stream.worker.dispatch.owned import PRIMARY, Owned
+from pool_stream.worker.dispatch.owned import Owned
 from pool_stream.worker.dispatch.round_records import RoundRecords
 from pool_stream.worker.setup import Setup
 from pool_stream.worker.telemetry.reporter import Reporter

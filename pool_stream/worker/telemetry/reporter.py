@@ -7,9 +7,8 @@ from typing import TypeVar
 import structlog
 
 from pool_stream.domain.errors import Refusal
-from pool_stream.domain.pool.state import must_review_is_full
 from pool_stream.store.applying import Applied
-from pool_stream.store.link import Link, StoreTrouble
+from pool_stream.store.link import Link, PoolIsFull, StoreTrouble
 from pool_stream.store.shards import StoredPool
 from pool_stream.worker.telemetry.inputs import Inputs
 from pool_stream.worker.telemetry.meter import Meter
@@ -39,7 +38,7 @@ class Reporter:
         return answers
 
     def store_failed(self, place: StoredPool | Link, trouble: object) -> None:
-        if isinstance(place, StoredPool) and _is_must_review_full(place, trouble):  # nothing is wrong with Redis
+        if isinstance(place, StoredPool) and isinstance(trouble, PoolIsFull):
             self.troubles.report(must_review_subject(place.rules.pool_id), trouble)
             return
         link = place.link if isinstance(place, StoredPool) else place
@@ -68,7 +67,3 @@ class Reporter:
 
 def must_review_subject(pool_id: str) -> str:
     return f"pool {pool_id} must_review_capacity"
-
-
-def _is_must_review_full(copy: StoredPool, trouble: object) -> bool:
-    return str(trouble) == must_review_is_full(copy.rules.pool_id, copy.rules.must_review_capacity)

@@ -13,6 +13,7 @@ from pool_stream.kafka.fitness import Aspect, Flaw, Verdict
 from pool_stream.kafka.partitions import Topic
 from pool_stream.kafka.topic_names import needed_topic_names
 from pool_stream.kafka.topics import Cluster
+from pool_stream.worker.schedule import Timer
 from pool_stream.worker.telemetry.troubles import Troubles
 
 log = structlog.get_logger()
@@ -29,12 +30,12 @@ class TopicJudge:
         self._cluster = cluster
         self._troubles = troubles
         self._judged: tuple[Config, Mapping[str, Topic]] | None = None
-        self._due_at = 0.0
+        self._next_look = Timer()
         self._warned: set[str] = set()
 
     def look(self, config: Config, topics: Mapping[str, Topic]) -> None:
         """Asks the brokers only when it is time, or when the rules or the topics have changed."""
-        if (config, topics) == self._judged and self._clock.steady_s() < self._due_at:
+        if (config, topics) == self._judged and not self._next_look.is_due(self._clock.steady_s()):
             return
         self._judged = (config, topics)
         self._report_missing(config, topics)
@@ -42,13 +43,13 @@ class TopicJudge:
             verdict = fitness.judge(self._cluster, topics, self._clock.now())
         except KafkaTrouble as trouble:
             self._troubles.report("topics unjudged", trouble)
-            self._due_at = self._clock.steady_s() + _UNFIT_S
+            self._next_look.set(self._clock.steady_s() + _UNFIT_S)
             return
         self._troubles.clear("topics unjudged")
         errors = [flaw for flaw in verdict.flaws if flaw.level == "error"]
         self._report(errors)
         self._warn(verdict, topics)
-        self._due_at = self._clock.steady_s() + (_UNFIT_S if errors else _FIT_S)
+        self._next_look.set(self._clock.steady_s() + (_UNFIT_S if errors else _FIT_S))
 
     def _report_missing(self, config: Config, topics: Mapping[str, Topic]) -> None:
         missing = [name for name in needed_topic_names(config) if name not in topics]
