@@ -19,6 +19,7 @@ from benchmarks.harness.processes import sampling
 from benchmarks.harness.program import Program, progress
 from benchmarks.workloads import RULES, drifting, rising, videos
 from pool_stream.demo.servers import LocalRedis
+from pool_stream.store import scripts
 
 LARGE, SMALL, SEGMENT_SIZE = 10_000_000, 100_000, 100_000
 TURNS, MEASURED = 4, 100_000
@@ -48,10 +49,16 @@ def show_largest(program, what, samples, segment_size):
 
 
 def show_slowest(program, node, phase):
-    slow_ms = [entry["duration"] / 1000 for entry in node.slowlog_get(-1)]
+    slow = [(entry["duration"] / 1000, _name_of(entry["command"])) for entry in node.slowlog_get(-1)]
     node.slowlog_reset()
-    what = f"slowest Redis call: {phase} ({sum(ms > 50 for ms in slow_ms)} over 50 ms)"
-    program.figure(what, max(slow_ms, default=0), "ms", "at most", 50)
+    slowest_ms, name = max(slow, default=(0, "none"))
+    what = f"slowest Redis call: {phase} ({name}; {sum(ms > 50 for ms, _ in slow)} over 50 ms)"
+    program.figure(what, slowest_ms, "ms", "at most", 50)
+
+
+def _name_of(command):
+    word, *arguments = command.split()
+    return next((script.name for script in scripts.ALL if script.sha.encode() in arguments), word.decode())
 
 
 def fill(stage, recalls, capacity):

@@ -33,6 +33,7 @@ class Addition(Alteration, kw_only=True):
 
     bounded: tuple[str, ...]
     capacity: int
+    spare_work: int  # entries to evict or move, beyond what the call's own need
     limits: dict[str, int]  # of the memories
     remembered_in: dict[str, str]  # the memory for what each order evicts
     order_names: dict[int, str]  # by code

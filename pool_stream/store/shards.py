@@ -17,6 +17,8 @@ from pool_stream.store.scripts import Q, R, Script
 Key = tuple[str, str]  # of a pool's copy: the store's role and the pool id
 
 _LARGE_SHARD = 1_000_000  # items
+_HUGE_SHARD = 4_000_000
+_SPARE_WORK = 500
 _stamps = random.Random()  # seeded by the system, whatever a program does with the shared one
 
 
@@ -32,6 +34,12 @@ class Shard:
     def capacity(self) -> int:
         return self.rules.capacity
 
+    def step(self, usual: int) -> int:
+        """How many entries one script may handle. In a large shard each one misses the cache, and takes far longer."""
+        if self.capacity > _HUGE_SHARD:
+            return usual // 8
+        return usual // 4 if self.capacity > _LARGE_SHARD else usual
+
     def call(self, script: Script[Q, R], request: Q) -> Call[R]:
         return Call(self.link, self.slot, script, self.keys, script.pack(request))
 
@@ -41,6 +49,7 @@ class Shard:
         return {
             "bounded": ranking.EVICTED_FIRST,
             "capacity": rules.capacity,
+            "spare_work": self.step(_SPARE_WORK),
             "limits": {
                 "evicted": rules.remember,
                 "unmatched": rules.unmatched_ids,
@@ -96,8 +105,7 @@ class StoredPool:
         return shards
 
     def step(self, usual: int) -> int:
-        """How many entries one script may handle. In a large shard each one misses the cache, and takes far longer."""
-        return usual // 4 if self.shards[0].capacity > _LARGE_SHARD else usual
+        return self.shards[0].step(usual)
 
     def alteration(self, now: int) -> dict[str, Any]:
         """The fields of `messages.Alteration`."""

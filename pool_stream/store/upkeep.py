@@ -12,7 +12,7 @@ from pool_stream.store.shards import StoredPool
 SWEEP_STEP = 2000  # entries of a shard in one script
 OUTBOX_ROOM = 500  # entries; above this, evictions for a lowered capacity wait so that intake need not
 _OUTBOX_PAGES = 4  # of about 1 MB each, shared between the shards
-_ACKNOWLEDGE_STEP = 50
+_ACKNOWLEDGE_STEP = 20  # entries in one script, which hashes each
 
 
 def position(pool: StoredPool, positioning: Positioning, now: int) -> Job[bool]:

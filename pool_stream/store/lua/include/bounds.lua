@@ -1,7 +1,6 @@
 -- What follows each addition: evicting, forgetting, and splitting the keys that have grown too large.
 
 local MAX_REMEMBERED_BYTES = 2 * MAX_BYTES -- of the items that one call evicts from one order
-local SPARE_WORK = 500 -- entries to evict or move beyond what this call's own writes need
 
 -- `fields` has the worst first. Small newcomers can evict very large items, and then only the best are copied.
 local function remember_evicted(name, fields)
@@ -116,20 +115,20 @@ local function keep_within_bounds(added)
     release(state.audit.drawn)
     state.audit = nil
   end
-  local evicted, forgotten = evict((added.items or 0) + SPARE_WORK), {}
+  local evicted, forgotten = evict((added.items or 0) + request.spare_work), {}
   for name, memory in pairs(state.memories or {}) do
     added[name] = (added[name] or 0) + evicted
     local kind = name:match('^%a+') -- both memories of evicted items count as one
-    local trimmed = memory_trim(name, request.limits[kind], added[name] + SPARE_WORK)
+    local trimmed = memory_trim(name, request.limits[kind], added[name] + request.spare_work)
     forgotten[kind] = (forgotten[kind] or 0) + trimmed
     count(kind .. '_forgotten', trimmed)
-    table_balance(memory, request.segment_size, 3 * added[name] + SPARE_WORK)
+    table_balance(memory, request.segment_size, 3 * added[name] + request.spare_work)
   end
   for name, order in pairs(state.orders) do
-    order_balance(order, request.segment_size, 2 * (added[name] or 0) + SPARE_WORK)
+    order_balance(order, request.segment_size, 2 * (added[name] or 0) + request.spare_work)
   end
   for _, name in ipairs({ 'items', 'marks' }) do
-    table_balance(state[name], request.segment_size, 3 * (added[name] or 0) + SPARE_WORK)
+    table_balance(state[name], request.segment_size, 3 * (added[name] or 0) + request.spare_work)
   end
   return evicted, forgotten
 end
