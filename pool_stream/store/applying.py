@@ -74,6 +74,10 @@ class _Share(NamedTuple):
     fields: list[bytes]  # of their ids, each once
 
 
+def batch_size(pool: StoredPool) -> int:
+    return pool.step(BATCH) * len(pool.shards)
+
+
 def most_ids(pool: StoredPool) -> int:
     """A batch with more is cut up."""
     return pool.step(MAX_IDS) * len(pool.shards)
@@ -81,7 +85,7 @@ def most_ids(pool: StoredPool) -> int:
 
 def apply(operation: Operation[R], spans: Sequence[Span[R]]) -> Job[Applied]:
     pool = operation.pool
-    batch = pool.step(BATCH) * len(pool.shards)
+    batch = batch_size(pool)
     applied = Applied({span.partition: span.end for span in spans if span.partition})
     conflicts = 0
     todo = [spans]  # the next part last

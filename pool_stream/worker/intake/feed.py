@@ -18,7 +18,7 @@ from pool_stream.kafka.decoders import input_decoders
 from pool_stream.kafka.merging import AnyReader
 from pool_stream.kafka.reader import Fetched, Message
 from pool_stream.store import changes
-from pool_stream.store.applying import BATCH, Applied, most_ids
+from pool_stream.store.applying import BATCH, Applied, batch_size, most_ids
 from pool_stream.store.jobs import Job
 from pool_stream.store.shards import StoredPool
 from pool_stream.store.spans import Span
@@ -95,9 +95,10 @@ class Feed:
         for decoder in self._decoders.values():
             decoder.set_pools(pool_ids)
         self._starts = {pool_id: self._starts.get(pool_id) or dict(self.positions) for pool_id in pool_ids}
-        self._most_ids = {pool_id: most_ids(setup.pools[pool_id][0]) for pool_id in pool_ids}
+        primaries = {pool_id: setup.pools[pool_id][0] for pool_id in pool_ids}
+        self._most_ids = {pool_id: most_ids(copy) for pool_id, copy in primaries.items()}
         # One read must be too much neither for a call, nor for the loop if each event goes to many pools.
-        fitting = [setup.pools[pool_id][0].step(BATCH) * setup.config.pools[pool_id].shards for pool_id in pool_ids]
+        fitting = map(batch_size, primaries.values())
         records_an_event = max(decoder.records_an_event for decoder in self._decoders.values())
         self._fetch = max(1, min(BATCH, _MAX_GATHERED // max(1, records_an_event), *fitting))
 
