@@ -16,7 +16,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient
 
 from pool_stream.config.model import Config
 from pool_stream.domain.errors import PoolStreamError
@@ -84,14 +84,6 @@ class Cluster:
             time.sleep(0.05)
             topics |= self.describe(missing)
         return topics
-
-    def settings(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
-        with self._asking("describe the topics' settings", self._admins) as admin:
-            resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
-            futures = admin.describe_configs(resources, request_timeout=TIMEOUT_S) if resources else {}
-            return {
-                of.name: {key: entry.value for key, entry in _result(future).items()} for of, future in futures.items()
-            }
 
     def ask_each(
         self, doing: str, request: Callable[[AdminClient, float], Mapping[Key, "Future[Any]"]]

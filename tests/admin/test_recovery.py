@@ -14,7 +14,6 @@ from pool_stream.store import upkeep
 from pool_stream.store.jobs import run
 from tests.admin.test_check import complaints
 from tests.admin.test_verify import examples, found, lose, verify
-from tests.kafka.test_fitness import alter
 from tests.support.deployment import now_ms, pool, recall
 from tests.support.servers import ask
 from tests.support.snapshots import restore, snapshot
@@ -121,7 +120,7 @@ def test_a_missing_topic_is_a_warning_with_or_without_workers(deployment, cli):
     assert complaint.startswith(f"warning checkpoints: {missing}") and "need to keep 2d" in complaint
     assert "`pool-stream run`" not in complaint
 
-    alter(deployment, deployment.recalls, "retention.ms", "3600000")
+    deployment.alter_topic(deployment.recalls, "retention.ms", "3600000")
     wait_for(lambda: "a restore of Redis reads back 2d" in cli("check", status=None).out, "the old rule")
 
 
@@ -139,7 +138,7 @@ def test_check_says_what_the_inputs_need_and_whether_history_is_a_fallback(deplo
     assert "no longer has all the records that video would read" in said
     assert "There is no checkpoint of video yet" in said
 
-    alter(deployment, deployment.outcomes, "retention.ms", "3600000")
+    deployment.alter_topic(deployment.outcomes, "retention.ms", "3600000")
     wait_for(lambda: f"reads back 2d, and less is kept in {deployment.outcomes}." in cli("check").out, "the setting")
     (exposed,) = complaints(cli("check", "--json"))
     assert exposed.startswith("warning checkpoints: There is no checkpoint of video yet")

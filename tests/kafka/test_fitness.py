@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from pool_stream.admin.check import brokers
 from pool_stream.config.loader import parse
@@ -55,13 +55,6 @@ def set_up_as(deployment, topic):
 
     settings, partition = wait_for(describe, f"every broker to know {topic}")
     return len(partition.replicas), int(settings[IN_SYNC].value), settings[UNCLEAN].value == "true"
-
-
-def alter(deployment, topic, key, value):
-    entry = ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET)
-    resource = ConfigResource("topic", topic, incremental_configs=[entry])
-    admin = admin_of(deployment)
-    admin.incremental_alter_configs([resource])[resource].result(60)
 
 
 def with_topics(deployment, **topics):
@@ -182,8 +175,8 @@ def test_only_an_input_topic_may_be_compacted_and_only_if_it_spares_what_a_resto
     needed_ms = needed_input_retention_ms(deployment.config, has_checkpoints=True)
     journal = deployment.config.topics.journal
     for topic, lag_ms in ((deployment.recalls, needed_ms), (deployment.outcomes, needed_ms - 1), (journal, needed_ms)):
-        alter(deployment, topic, "min.compaction.lag.ms", str(lag_ms))
-        alter(deployment, topic, "cleanup.policy", "compact")
+        deployment.alter_topic(topic, "min.compaction.lag.ms", str(lag_ms))
+        deployment.alter_topic(topic, "cleanup.policy", "compact")
 
     def compacted():
         return [one for one in complaints(deployment) if "cleanup.policy" in one]
@@ -197,19 +190,18 @@ def test_with_checkpoints_only_the_journal_must_keep_the_history(deployment):
     topics = deployment.configure({"video": pool()}).config.topics
     names = [deployment.recalls, deployment.outcomes, topics.checkpoints, topics.journal]
     for name in names:
-        alter(deployment, name, "retention.ms", "3600000")
-    wait_for(lambda: {one["retention.ms"] for one in deployment.cluster.settings(names).values()} == {"3600000"}, "it")
+        deployment.alter_topic(name, "retention.ms", "3600000")
     (complaint,) = complaints(deployment)
     assert complaint.startswith(f"error topic {topics.journal}: It keeps records for 1h, but a restore of Redis")
 
-    alter(deployment, topics.checkpoints, "retention.ms", "3599000")
+    deployment.alter_topic(topics.checkpoints, "retention.ms", "3599000")
     wait_for(lambda: complaints(deployment)[0].startswith(f"error topic {topics.checkpoints}: It keeps"), "the error")
 
 
 def test_a_worker_shows_what_breaks_a_promise_until_it_is_mended(deployment):
     deployment.configure({"video": pool()})
-    alter(deployment, deployment.recalls, "cleanup.policy", "compact")
-    alter(deployment, deployment.config.topics.drops, "retention.ms", "60000")
+    deployment.alter_topic(deployment.recalls, "cleanup.policy", "compact")
+    deployment.alter_topic(deployment.config.topics.drops, "retention.ms", "60000")
     worker = Served(deployment).wait_until_ready()
     compacted = f"Topic {deployment.recalls}: cleanup.policy is compact"
     worker.process.wait_for_log(compacted)
@@ -217,10 +209,10 @@ def test_a_worker_shows_what_breaks_a_promise_until_it_is_mended(deployment):
     wait_for(lambda: compacted in worker.get("")[1], "the page")
     assert scrape(worker).sum("worker_troubles", about="topics") == 1
 
-    alter(deployment, deployment.outcomes, "retention.ms", "1800000")
-    alter(deployment, deployment.recalls, "cleanup.policy", "delete")
+    deployment.alter_topic(deployment.outcomes, "retention.ms", "1800000")
+    deployment.alter_topic(deployment.recalls, "cleanup.policy", "delete")
     wait_for(lambda: "for 30m" in (shown := json.dumps(worker.status())) and compacted not in shown, "the new trouble")
-    alter(deployment, deployment.outcomes, "retention.ms", "-1")
+    deployment.alter_topic(deployment.outcomes, "retention.ms", "-1")
     wait_for(lambda: not scrape(worker).sum("worker_troubles"), "the trouble to end")
 
     deployment.send([recall("sent")])

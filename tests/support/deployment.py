@@ -10,6 +10,7 @@ from functools import cached_property
 
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from pool_stream.config.loader import load
 from pool_stream.domain.partition import Partition
@@ -235,6 +236,19 @@ class Deployment:
         shards = {pool_id: self.config.pools[pool_id].shards}
         start = find_starts(self.cluster, self.cluster.layout(), shards)[pool_id]
         return start.seals if start else []
+
+    def alter_topic(self, topic, key, value):
+        """Returns once the brokers show the new value."""
+        entry = ConfigEntry(key, str(value), incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource("topic", topic, incremental_configs=[entry])
+        answers = self.cluster.ask_each("alter a topic", lambda admin, _: admin.incremental_alter_configs([resource]))
+        assert answers[resource] is None, answers[resource]
+
+        def is_shown():
+            answers = self.cluster.ask_each("describe a topic", lambda admin, _: admin.describe_configs([resource]))
+            return answers[resource][key].value == entry.value
+
+        wait_for(is_shown, f"{key} of {topic}")
 
     def delete_records(self, ends):
         """As retention would. `ends` has an offset for each partition's name."""

@@ -5,7 +5,6 @@ from collections import Counter
 
 import pytest
 import redis
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 from msgspec.structs import replace
 
 from pool_stream.domain.partition import JOURNAL, Partition
@@ -241,10 +240,7 @@ def test_large_items_are_cut_into_records_that_kafka_takes(deployment, client):
 
 def test_a_paused_pool_is_checkpointed_unasked_within_a_short_retention(deployment):
     deployment.configure({"video": pool(paused=True)})
-    entry = ConfigEntry("retention.ms", "8000", incremental_operation=AlterConfigOpType.SET)
-    topic = ConfigResource(ResourceType.TOPIC, deployment.outcomes, incremental_configs=[entry])
-    deployment.cluster.ask_each("lower the retention", lambda admin, _: admin.incremental_alter_configs([topic]))
-    wait_for(lambda: deployment.cluster.settings([topic.name])[topic.name]["retention.ms"] == "8000", "the setting")
+    deployment.alter_topic(deployment.outcomes, "retention.ms", 8000)
     deployment.send([recall("held")])
     deployment.start()
     seen = set()

@@ -18,7 +18,6 @@ from pool_stream.kafka.creation import JOURNAL_PARTITIONS
 from pool_stream.worker.telemetry import catalog, health
 from pool_stream.worker.telemetry.export import Exporter
 from pool_stream.worker.worker import Worker
-from tests.kafka.test_fitness import alter
 from tests.support.deployment import Deployment, now_ms, pool, recall
 from tests.support.http import Scrape, Served, scrape
 from tests.support.waiting import wait_for
@@ -189,7 +188,7 @@ def test_a_bad_address_is_a_usage_error(deployment):
 
 def test_the_owner_gives_the_checkpoints_age_a_restores_cost_and_a_backfills_rest(deployment, tmp_path):
     deployment.configure({"video": pool(paused=True)})
-    alter(deployment, deployment.outcomes, "retention.ms", "3600000")
+    deployment.alter_topic(deployment.outcomes, "retention.ms", "3600000")
     gate = tmp_path / "gate"
     worker = Served(deployment, module="tests.support.gated", environment={"BACKFILL_AFTER": str(gate)})
     deployment.wait_for_state("paused")

@@ -3,7 +3,6 @@
 import json
 
 import redis
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from tests.support.deployment import now_ms, pool, recall
 from tests.support.snapshots import restore
@@ -45,14 +44,9 @@ def test_a_withdrawal_takes_out_the_recall_of_a_fast_clock_also_in_a_restore(dep
     assert deployment.held_ids() == {"y"}
 
 
-def test_a_recall_stamped_years_ahead_is_a_dead_letter_and_blocks_no_later_one(deployment, kafka_bootstrap):
+def test_a_recall_stamped_years_ahead_is_a_dead_letter_and_blocks_no_later_one(deployment):
     deployment.configure({"video": pool()})
-    setting = "message.timestamp.after.max.ms"  # unlimited, as before Kafka 4
-    entry = ConfigEntry(setting, str(2**62), incremental_operation=AlterConfigOpType.SET)
-    admin = AdminClient({"bootstrap.servers": kafka_bootstrap})
-    admin.incremental_alter_configs([ConfigResource("topic", deployment.recalls, incremental_configs=[entry])])
-    topic = deployment.recalls
-    wait_for(lambda: deployment.cluster.settings([topic])[topic][setting] == entry.value, "the setting")
+    deployment.alter_topic(deployment.recalls, "message.timestamp.after.max.ms", 2**62)  # as before Kafka 4
 
     deployment.send([recall("x", 1)], timestamp=now_ms() + 10**11)
     deployment.send([recall("x", 2)])

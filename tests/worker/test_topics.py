@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 import redis
 from confluent_kafka import TopicPartition
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, NewTopic
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from tests.support.deployment import pool, recall
 from tests.support.snapshots import restore, snapshot
@@ -117,27 +117,21 @@ def test_a_journal_from_a_later_release_is_refused(deployment):
     assert "Upgrade this worker" in worker.log
 
 
-def limit(deployment, admin, topic, size):
-    entry = ConfigEntry("max.message.bytes", str(size), incremental_operation=AlterConfigOpType.SET)
-    done(admin.incremental_alter_configs([ConfigResource("topic", topic, incremental_configs=[entry])]))
-    wait_for(lambda: deployment.cluster.settings([topic])[topic]["max.message.bytes"] == str(size), "the limit")
-
-
-def test_an_unwritable_dead_letter_topic_stops_no_pool_and_loses_no_letter(deployment, admin):
+def test_an_unwritable_dead_letter_topic_stops_no_pool_and_loses_no_letter(deployment):
     topic = deployment.configure({"video": pool()}).config.topics.dead_letters
-    limit(deployment, admin, topic, 80)
+    deployment.alter_topic(topic, "max.message.bytes", 80)
     deployment.send([b"{", recall("first")])
     deployment.start().wait_for_log(topic)
     deployment.send([recall("second")])
     deployment.wait_for_dispatches(2)
-    limit(deployment, admin, topic, 1_000_000)
+    deployment.alter_topic(topic, "max.message.bytes", 1_000_000)
     assert len(wait_for(deployment.dead_letters, "the dead letter")) == 1
 
 
-def test_an_unwritable_queue_topic_holds_up_only_its_own_pool(deployment, admin):
+def test_an_unwritable_queue_topic_holds_up_only_its_own_pool(deployment):
     deployment.configure({"video": pool(), "a": pool(), "b": pool()})
     topic = deployment.config.pools["video"].queues["q"].topic
-    limit(deployment, admin, topic, 80)
+    deployment.alter_topic(topic, "max.message.bytes", 80)
     deployment.send(recall(number, pool_id=pool_id) for number in range(5) for pool_id in ("video", "a", "b"))
     worker = deployment.start()
     deployment.wait_for_state("blocked")
@@ -146,7 +140,7 @@ def test_an_unwritable_queue_topic_holds_up_only_its_own_pool(deployment, admin)
     deployment.wait_for_dispatches(6, "a")
     deployment.wait_for_dispatches(5, "b")
 
-    limit(deployment, admin, topic, 1_000_000)
+    deployment.alter_topic(topic, "max.message.bytes", 1_000_000)
     deployment.wait_for_dispatches(5)
     assert all(set(Counter(deployment.dispatched_ids(pool_id)).values()) == {1} for pool_id in ("video", "a", "b"))
 
