@@ -44,6 +44,7 @@ def _directions(stage: Stage) -> str:
     program = "pool-stream" if shutil.which("pool-stream") or not script.exists() else shlex.quote(str(script))
     return (
         f"\nStatus page: http://{stage.worker.http}/\n"
+        "One flag in a thousand is broken on purpose, so that page warns of dead letters.\n"
         "Try this in another terminal, or edit that file, which the worker reloads:\n"
         f"  export POOL_STREAM_CONFIG={shlex.quote(str(stage.worker.config_path))}\n"
         f"  {program} explain {POOL_ID} v100\n"
