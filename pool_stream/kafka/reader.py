@@ -20,9 +20,7 @@ _OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, 
 class Fetched:
     messages: dict[Partition, list[Message]] = field(default_factory=dict)
     full: bool = False  # more is probably waiting
-    lost: list[Partition] = field(
-        default_factory=list
-    )  # the broker does not have their position; they are no longer read
+    lost: list[Partition] = field(default_factory=list)  # no longer read, as the broker lacks their position
     trouble: KafkaTrouble | None = None
 
     def raise_if_stuck(self) -> None:

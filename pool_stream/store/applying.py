@@ -85,18 +85,12 @@ def most_ids(pool: StoredPool) -> int:
 
 def apply(operation: Operation[R], spans: Sequence[Span[R]]) -> Job[Applied]:
     pool = operation.pool
-    batch = batch_size(pool)
     applied = Applied({span.partition: span.end for span in spans if span.partition})
     conflicts = 0
     todo = [spans]  # the next part last
     while todo and applied.read_bytes <= operation.max_read_bytes:
         part = todo.pop()
-        size = sum(len(span.records) for span in part)
-        if _is_too_long(part, size, most_ids(pool)) and is_divisible(part):
-            result = _Result.HALVE
-        else:
-            result = yield from _Attempt(operation, part, applied).run()
-
+        result = yield from _Attempt(operation, part, applied).run()
         if result is _Result.DONE:
             conflicts = 0
             continue
@@ -105,18 +99,12 @@ def apply(operation: Operation[R], spans: Sequence[Span[R]]) -> Job[Applied]:
         if conflicts > _MAX_CONFLICTS:
             raise StoreTrouble("busy", f"Other workers keep changing the same items of pool {pool.rules.pool_id!r}.")
         if is_divisible(part) and (result is _Result.HALVE or conflicts > _CONFLICTS_BEFORE_HALVING):
-            todo += reversed(operation.divide(part, min(size // 2, batch)))
+            size = sum(len(span.records) for span in part)
+            todo += reversed(operation.divide(part, min(size // 2, batch_size(pool))))
         else:
             todo.append(part)
     applied.gaps.update(span.partition for part in todo for span in part if span.partition)
     return applied
-
-
-def _is_too_long(spans: Sequence[Span[R]], size: int, max_ids: int) -> bool:
-    if size <= max_ids:
-        return False
-    item_ids = {record.item_id for span in spans for record in span.records}
-    return len(item_ids) > max_ids or size > max_ids * RECORDS_AN_ID
 
 
 class _Attempt(Generic[R]):
@@ -135,6 +123,8 @@ class _Attempt(Generic[R]):
         self._fault: Refusal | None = None
 
     def run(self) -> Job[_Result]:
+        if self._is_divisible and self._is_too_long():
+            return _Result.HALVE
         try:
             return (yield from self._read_and_write())
         except StoreTrouble:
@@ -147,6 +137,10 @@ class _Attempt(Generic[R]):
             return _Result.HALVE
         self._applied.faults.append(self._fault)
         return (yield from self._read_and_write())
+
+    def _is_too_long(self) -> bool:
+        max_ids = most_ids(self._operation.pool)
+        return len(self._field_of) > max_ids or len(self._records) > max_ids * RECORDS_AN_ID
 
     def _divide_among(self, shards: int) -> list[_Share]:
         if shards == 1:

@@ -77,9 +77,9 @@ class Outbox:
 def _dropped_by_script(entry: bytes) -> Dropped:
     reason, at, rules_version, flat = msgpack.unpackb(entry, raw=True)  # Lua writes its binary members as strings
     scores = flat[1::2]
-    if isinstance(scores[0], bytes):  # as a ZSet prints them; this is several times quicker than `float`
-        scores = _decode_floats(b"[%b]" % b",".join(scores))
-    return Dropped(at, rules_version.decode(), drops_of(reason.decode(), flat[::2], map(float, scores)))
+    is_printed = isinstance(scores[0], bytes)  # by a ZSet; one parse of all is several times quicker than `float`
+    numbers = _decode_floats(b"[%b]" % b",".join(scores)) if is_printed else map(float, scores)
+    return Dropped(at, rules_version.decode(), drops_of(reason.decode(), flat[::2], numbers))
 
 
 def entries_of(changes: Changes, now: int, rules_version: str) -> list[bytes]:

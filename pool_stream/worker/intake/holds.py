@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pool_stream.domain.partition import Partition
 from pool_stream.domain.records.messages import Unavailable
 from pool_stream.kafka.merging import AnyReader
-from pool_stream.worker.telemetry.troubles import Findings, Troubles
+from pool_stream.worker.telemetry.troubles import Troubles, TroubleSet
 
 _PATIENCE_S = 2.0  # each new schema holds its partition for a moment
 
@@ -20,7 +20,7 @@ class _Hold(NamedTuple):
 class Holds:
     def __init__(self, reader: AnyReader, troubles: Troubles, *, is_live: bool) -> None:
         self._reader = reader
-        self._findings = Findings(troubles)
+        self._troubles = TroubleSet(troubles)
         self._subject = "registry" if is_live else "registry catch-up"
         self._holds: dict[Partition, _Hold] = {}
         self.lasting: set[Partition] = set()  # those that are reported
@@ -48,4 +48,4 @@ class Holds:
                 found[f"{self._subject} {partition.topic}"] = (
                     f"{obstacle} Records of {partition.topic} wait in Kafka until their schema comes."
                 )
-        self._findings.report(found)
+        self._troubles.report(found)

@@ -26,7 +26,7 @@ from pool_stream.worker.telemetry import catalog, restore_costs
 from pool_stream.worker.telemetry.catalog import Sample
 from pool_stream.worker.telemetry.reporter import Reporter, must_review_subject
 from pool_stream.worker.telemetry.surveys import survey_gently
-from pool_stream.worker.telemetry.troubles import Findings, kind_of
+from pool_stream.worker.telemetry.troubles import TroubleSet, kind_of
 
 PATIENCE_S = 15.0  # an idle pool's cursors stand still for up to 7 s
 
@@ -82,7 +82,7 @@ class LagWatcher:
         self._sources = sources
         self._written = Sightings()
         self._stable = Sightings()
-        self._findings = Findings(reporter.troubles)
+        self._troubles = TroubleSet(reporter.troubles)
         self._latest = Lag(at=self._clock.steady_s())
 
     @property
@@ -104,7 +104,7 @@ class LagWatcher:
         try:
             watermarks = Watermarks.read(self._cluster, partitions)
         except PoolStreamError as trouble:
-            self._findings.report({"lag unknown": str(trouble)})
+            self._troubles.report({"lag unknown": str(trouble)})
             return Lag(at=self._clock.steady_s(), trouble=str(trouble))
         # With what an open transaction holds back: those outcomes were written in time too.
         ends = {partition.name: end for partition, end in watermarks.written.items() if partition.role == OUTCOMES}
@@ -113,7 +113,7 @@ class LagWatcher:
         self._written.add(watermarks.written, now)
         self._stable.add(watermarks.stable, now)
         surveys = self._survey()  # after the watermarks, so that the look-up's time is no lag
-        self._findings.report(self._held_back(watermarks, now) | self._behind(watermarks, surveys, now))
+        self._troubles.report(self._held_back(watermarks, now) | self._behind(watermarks, surveys, now))
         samples = list(self._samples(watermarks, surveys, now))
         samples += restore_costs.samples(surveys, self._session.checkpointer.period_ms, self._clock.now())
         return Lag(watermarks, at=now, samples=samples)

@@ -78,7 +78,7 @@ class Troubles:
         return summary
 
 
-class Findings:
+class TroubleSet:
     """For a reporter that finds all of its troubles at each look."""
 
     def __init__(self, troubles: Troubles) -> None:
