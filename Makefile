@@ -30,7 +30,7 @@ bench: $(VENV)/.installed-dev .venv-bench/.installed ## Race the worker against 
 	$(BIN)/python -m benchmarks.intake $(ARGS)
 
 bench-more: $(VENV)/.installed-dev ## Measure latency, dispatch, growth, recovery and scale. TARGETS picks among them.
-	for name in $(or $(TARGETS),latency dispatch growth floods cluster recovery restores endurance bad_records updates scale); do $(BIN)/python -m benchmarks.$$name $(ARGS) || exit 1; done
+	for name in $(or $(TARGETS),latency dispatch growth floods cluster recovery restores endurance bad_records updates scale sizing); do $(BIN)/python -m benchmarks.$$name $(ARGS) || exit 1; done
 
 schemas: $(VENV)/.installed ## Write schemas/ again from the record types.
 	$(BIN)/python schemas/generate.py
