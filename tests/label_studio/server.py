@@ -3,6 +3,7 @@
 import secrets
 
 import requests
+from requests.adapters import HTTPAdapter, Retry
 
 from pool_stream.demo.servers.cache import quiet
 from pool_stream.demo.servers.process import HOST, LocalServer
@@ -48,6 +49,9 @@ class LocalLabelStudio(LocalServer):
 
     def api(self, method, path, **arguments):
         headers = {"Authorization": f"Token {self.token}"}
-        response = requests.request(method, f"{self.url}/api/{path}", headers=headers, timeout=60, **arguments)
+        with requests.Session() as session:
+            # Its listing fails with 500 if a task is deleted meanwhile.
+            session.mount(self.url, HTTPAdapter(max_retries=Retry(3, status_forcelist=[500], allowed_methods=["GET"])))
+            response = session.request(method, f"{self.url}/api/{path}", headers=headers, timeout=60, **arguments)
         assert response.ok, response.text
         return response.json()
