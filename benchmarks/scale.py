@@ -50,6 +50,7 @@ def show_largest(program, what, samples, segment_size):
 
 def show_slowest(program, node, phase):
     slow = [(entry["duration"] / 1000, _name_of(entry["command"])) for entry in node.slowlog_get(-1)]
+    slow = [(ms, name) for ms, name in slow if name != "SLOWLOG"]  # this function's own reset of a long log
     node.slowlog_reset()
     slowest_ms, name = max(slow, default=(0, "none"))
     what = f"slowest Redis call: {phase} ({name}; {sum(ms > 50 for ms, _ in slow)} over 50 ms)"
