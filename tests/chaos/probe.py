@@ -37,6 +37,10 @@ class Probe:
         self._route_of = {}  # by item id
         self._settings = _IMPATIENT | {"bootstrap.servers": stage.kafka.direct_bootstrap}
         self._producer = Producer(self._settings | {"enable.idempotence": True, "message.timeout.ms": 0})
+        # A producer's first record waits for its id, which a frozen controller can withhold for 30 s.
+        self._send(*min(self._routes))
+        self.finish()
+        self._route_of.clear()
 
     def expect_dispatch_by(self, deadline):
         waiting = set(self._routes)
@@ -47,8 +51,7 @@ class Probe:
             )
             while waiting:
                 self._stage.crew.check()
-                late = sorted(f"{pool_id} from {partition}" for pool_id, partition in waiting)
-                assert time.monotonic() < deadline, f"with a broker away, no new recall was dispatched in time: {late}"
+                assert time.monotonic() < deadline, self._complaint(waiting)
                 if time.monotonic() >= send_at:
                     send_at = time.monotonic() + _SEND_EVERY_S
                     for route in waiting:
@@ -61,6 +64,21 @@ class Probe:
     def finish(self):
         """Every recall must be in the ledger before the audit."""
         assert self._producer.flush(PATIENCE_S) == 0, "the probe could not send its recalls"
+
+    def _complaint(self, waiting):
+        """With enough to tell a pool that stands still from a probe that can't write or read."""
+        deployment, traffic = self._stage.deployment, self._stage.traffic
+        lines = ["with a broker away, no new recall was dispatched in time"]
+        lines.append(f"The probe has {len(self._producer)} recalls that Kafka has not confirmed.")
+        for pool_id in sorted({pool_id for pool_id, _ in waiting}):
+            partitions = sorted(str(partition) for of_pool, partition in waiting if of_pool == pool_id)
+            survey = deployment.survey(pool_id)
+            lines.append(
+                f"Pool {pool_id}, from {', '.join(partitions)}: it holds {survey.must_review} must-review items, "
+                f"and reviewers last got a dispatch of {now_ms() - traffic.dispatched_at[pool_id]:,} ms ago. "
+                f"Its owner says {deployment.report(pool_id)}"
+            )
+        return "\n".join(lines)
 
     def _send(self, pool_id, partition):
         item_id = f"probe-{uuid.uuid4().hex}"
