@@ -1,9 +1,12 @@
 """Evidence from several raw topics, through real workers."""
 
+from itertools import count
+
 import redis
 
 from pool_stream.store import queries
 from pool_stream.store.jobs import run
+from pool_stream.worker.dispatch.owned import RESTORE_WAIT_S
 from tests.support.deployment import now_ms, pool, recall
 from tests.support.snapshots import restore
 from tests.support.waiting import wait_for
@@ -95,3 +98,18 @@ def test_at_must_review_capacity_only_that_pools_recalls_wait(deployment):
 
     deployment.change(paused=False)
     assert [one["item_id"] for one in deployment.wait_for_dispatches(25)] == [str(number) for number in range(25)]
+
+
+def test_a_pool_at_must_review_capacity_dispatches_while_recalls_keep_coming(deployment):
+    deployment.configure({"video": pool(must_review="risk > 5", must_review_capacity=10, paused=True)})
+    deployment.start()
+    numbers = count()
+
+    def under_traffic(condition):
+        deployment.send([recall(next(numbers), 9)])
+        return condition()
+
+    wait_for(lambda: under_traffic(lambda: deployment.survey().must_review == 10), "the pool to fill")
+    wait_for(lambda: under_traffic(lambda: deployment.survey().behind), "recalls to wait")
+    deployment.change(paused=False)
+    wait_for(lambda: under_traffic(deployment.dispatches), "a dispatch", timeout=RESTORE_WAIT_S * 0.75)

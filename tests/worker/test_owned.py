@@ -129,6 +129,13 @@ def test_a_restore_that_stands_still_is_waited_for_once_and_a_new_loss_again(has
     assert worker.round(primary=copy_at(1, behind={RECALLS: 3})) is None
 
 
+@pytest.mark.parametrize(("has_no_room", "patience_s"), [(False, 15), (True, 3)])
+def test_a_restore_stands_still_although_more_and_more_records_wait(has_no_room, patience_s):
+    worker = Worker().take_over(record_at=0)
+    surveys = (copy_at(1, behind={RECALLS: 5 + second}, has_no_room=has_no_room) for second in range(patience_s + 1))
+    assert [worker.round(primary=survey) for survey in surveys] == [None] * patience_s + [PRIMARY]
+
+
 def test_an_outage_uses_up_none_of_the_patience_with_a_restore():
     worker = Worker().take_over(record_at=0)
     behind = copy_at(1, behind={RECALLS: 5})

@@ -288,12 +288,13 @@ class _RestoreWait:
     def __init__(self) -> None:
         self._restoring = Stopwatch()
         self._standing_still = Stopwatch()
-        self._left: int | None = None
+        self._left = 0
         self._has_waited = False
 
     def is_over(self, survey: Survey, is_current: bool, has_room: bool, steady_s: float) -> bool:
         left = sum(survey.behind.values())
-        if left != self._left or not is_current:
+        # More is no progress: while records wait, each new attempt to read them moves the goal on.
+        if left < self._left or not is_current:
             self._standing_still.reset()
         self._left = left
         if survey.empty_shards:  # a new loss, and so a new restore
