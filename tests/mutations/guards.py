@@ -478,6 +478,14 @@ GUARDS = [
         "Right contains one more item",
     ),
     Guard(
+        "a restore stands still although its goal moves on",
+        "worker/dispatch/owned.py",
+        "if left < self._left or",
+        "if left != self._left or",
+        "worker/test_evidence.py::test_a_pool_at_must_review_capacity_dispatches_while_recalls_keep_coming",
+        "waiting for a dispatch",
+    ),
+    Guard(
         "following: a timeout waits for the outcomes",
         "worker/dispatch/owned.py",
         "        if not self.rules.follows_dispatches:",

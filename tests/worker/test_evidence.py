@@ -101,7 +101,8 @@ def test_at_must_review_capacity_only_that_pools_recalls_wait(deployment):
 
 
 def test_a_pool_at_must_review_capacity_dispatches_while_recalls_keep_coming(deployment):
-    deployment.configure({"video": pool(must_review="risk > 5", must_review_capacity=10, paused=True)})
+    full = pool(must_review="risk > 5", must_review_capacity=10, paused=True)
+    deployment.configure({"video": full, "other": pool()})  # with no other pool, intake would stop reading
     deployment.start()
     numbers = count()
 
