@@ -1,6 +1,5 @@
 """A worker as a process: its identity, signals and logs."""
 
-import gc
 import re
 import secrets
 import signal
@@ -17,6 +16,7 @@ from pool_stream.config import logs, values
 from pool_stream.config.model import Config
 from pool_stream.config.secrets import redactor
 from pool_stream.domain.errors import PoolStreamError, UsageError
+from pool_stream.worker.garbage import collect_seldom
 from pool_stream.worker.watchdog import exit_at_once, exit_when_stuck
 from pool_stream.worker.worker import Worker
 
@@ -47,9 +47,7 @@ def serve(
         signal.signal(number, lambda *_: setattr(worker, "stop_asked", True))
     signal.signal(signal.SIGHUP, lambda *_: setattr(worker.rules, "reload_asked", True))
     threading.Thread(target=exit_when_stuck, args=(lambda: worker.turned_at,), name="watchdog", daemon=True).start()
-    # A batch makes many short-lived objects and no cycles, so frequent collections would find nothing.
-    gc.freeze()
-    gc.set_threshold(200_000, 10, 10)
+    collect_seldom()
     try:
         worker.run()
     except PoolStreamError as error:
