@@ -13,12 +13,15 @@ import time
 from pool_stream.config.loader import parse
 from pool_stream.domain.errors import Refusal, UsageError
 from pool_stream.domain.formula.compiler import FormulaError, compile_scorer
+from pool_stream.domain.records.decoder import TopicDecoder
+from pool_stream.domain.records.messages import LooseMessage
 from pool_stream.domain.records.sources import Source
 from pool_stream.files.reader import read_records
 from tests.fuzz.targets import LABELS, NOW, POOLS, piped
 from tests.support.decoding import recall_decoder
 
 MEMORY_BYTES = 512 * 2**20
+BATCH = 1000
 IDS = b'{"pool_id":"v","item_id":"a",'
 decode = recall_decoder(Source("recalls"))
 # Gzip members may be joined, so this unpacks to 1 GB without a line break.
@@ -134,8 +137,11 @@ def hot_path():
     )
     labels = decode(value, NOW).labels
     scorer = compile_scorer(dict.fromkeys(labels, 0), "risk * log10(10 + views) + 0.5 * reports", "reports > 5")
-    for name, work in {"decode": lambda: decode(value, NOW), "score": lambda: scorer(labels)}.items():
-        print(f"{min(cpu_seconds(work, 10_000) for _ in range(20)) * 1e6:6.2f} microseconds to {name} a recall")
+    decoder, batch = TopicDecoder("recalls", [Source("recalls")]), [LooseMessage(value, NOW)] * BATCH
+    works = {"decode": lambda: decoder.decode(batch), "score": lambda: [scorer(labels) for _ in batch]}
+    for name, work in works.items():
+        seconds = min(cpu_seconds(work, 10) for _ in range(20)) / BATCH
+        print(f"{seconds * 1e6:6.2f} microseconds to {name} a recall, in batches of {BATCH:,}")
 
 
 if __name__ == "__main__":
