@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import orjson
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from pool_stream.background import in_background
 from pool_stream.kafka import journal
@@ -50,7 +49,6 @@ class Traffic:
     def __init__(self, deployment, bootstrap, seed, rate):
         self._deployment, self._rate, self._random = deployment, rate, random.Random(seed)
         client = {"bootstrap.servers": bootstrap, "log_level": 0, "reconnect.backoff.max.ms": 500}
-        self._admin = AdminClient(client)
         patient = {"enable.idempotence": True, "message.timeout.ms": 0, "queue.buffering.max.messages": 0}
         self._producer = Producer(client | patient | {"linger.ms": 20, "topic.metadata.refresh.interval.ms": 3000})
         self._consumer = Consumer(client | {"group.id": "reviewers", "enable.auto.commit": False})
@@ -70,7 +68,8 @@ class Traffic:
         self._stop = threading.Event()
 
     def __enter__(self):
-        self._allow_any_timestamp()
+        # Kafka 4 refuses a timestamp that is over an hour ahead. Earlier brokers take it.
+        self._deployment.alter_topic(self._deployment.recalls, "message.timestamp.after.max.ms", 2**63 - 1)
         config = self._deployment.config
         partitions = [(queue.topic, 0) for rules in config.pools.values() for queue in rules.queues.values()]
         partitions += [(config.topics.journal, partition) for partition in range(JOURNAL_PARTITIONS)]
@@ -109,14 +108,6 @@ class Traffic:
     def owner(self, pool_id):
         """The id of the worker that last took the pool over."""
         return self._owners.get(self._layout.journal_partition(pool_id).number)
-
-    def _allow_any_timestamp(self):
-        """Kafka 4 refuses one that is over an hour ahead. Earlier brokers take it."""
-        entry = ConfigEntry(
-            "message.timestamp.after.max.ms", str(2**63 - 1), incremental_operation=AlterConfigOpType.SET
-        )
-        topic = ConfigResource("topic", self._deployment.recalls, incremental_configs=[entry])
-        self._admin.incremental_alter_configs([topic])[topic].result(60)
 
     def _run(self):
         started, recalled = time.monotonic(), 0
