@@ -211,9 +211,9 @@ def cost(program, servers):
     ratios, late_ms, taken = [], [], 0
     values = list(islice(videos(), program.scaled(2 * CAPACITY) + 1 + count))
     servers.nodes[0].slowlog_reset()
-    for _ in range(TURNS):
+    for turn in range(TURNS):
         rates = {}
-        for has_checkpoints in (True, False):
+        for has_checkpoints in (False, True) if turn % 2 else (True, False):  # so that going first favours neither
             recalls = iter(values)
             with full_pool(program, servers, recalls, 2 * CAPACITY, has_checkpoints=has_checkpoints) as (stage, sent):
                 usage = stage.take_in(recalls)
