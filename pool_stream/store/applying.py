@@ -84,8 +84,16 @@ def most_ids(pool: StoredPool) -> int:
 
 
 def apply(operation: Operation[R], spans: Sequence[Span[R]]) -> Job[Applied]:
-    pool = operation.pool
     applied = Applied({span.partition: span.end for span in spans if span.partition})
+    try:
+        yield from _apply_in_parts(operation, spans, applied)
+    except StoreTrouble as trouble:  # the parts before it are written for good, and must still be counted
+        raise trouble.after(applied) from None
+    return applied
+
+
+def _apply_in_parts(operation: Operation[R], spans: Sequence[Span[R]], applied: Applied) -> Job[None]:
+    pool = operation.pool
     conflicts = 0
     todo = [spans]  # the next part last
     while todo and applied.read_bytes <= operation.max_read_bytes:
@@ -104,7 +112,6 @@ def apply(operation: Operation[R], spans: Sequence[Span[R]]) -> Job[Applied]:
         else:
             todo.append(part)
     applied.gaps.update(span.partition for part in todo for span in part if span.partition)
-    return applied
 
 
 class _Attempt(Generic[R]):

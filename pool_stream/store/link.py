@@ -32,9 +32,14 @@ Trouble = tuple[str, str]  # the arguments of a StoreTrouble
 class StoreTrouble(PoolStreamError):
     """A call failed, and may or may not have taken effect. `kind` is unreachable, unsafe, full, busy or error."""
 
-    def __init__(self, kind: str, message: str) -> None:
+    def __init__(self, kind: str, message: str, done: object = None) -> None:
         super().__init__(message)
         self.kind = kind
+        self.done = done  # what the job had achieved before
+
+    def after(self, done: object) -> "StoreTrouble":
+        """A copy, since many jobs may share one trouble."""
+        return type(self)(self.kind, str(self), done)
 
 
 class PoolIsFull(StoreTrouble):

@@ -8,6 +8,7 @@ from pool_stream.store import queries
 from pool_stream.store.jobs import run
 from pool_stream.worker.dispatch.owned import RESTORE_WAIT_S
 from tests.support.deployment import now_ms, pool, recall
+from tests.support.http import Served, scrape
 from tests.support.snapshots import restore
 from tests.support.waiting import wait_for
 
@@ -88,9 +89,9 @@ def test_counts_and_scores_outlast_a_flush_and_a_replay_whoever_reads_which_topi
 def test_at_must_review_capacity_only_that_pools_recalls_wait(deployment):
     full = pool(must_review="risk > 5", must_review_capacity=10, paused=True)
     deployment.configure({"video": full, "other": pool()})
-    worker = deployment.start()
+    worker = Served(deployment)
     deployment.send(recall(number, 9) for number in range(25))
-    worker.wait_for_log("must_review_capacity")
+    worker.process.wait_for_log("must_review_capacity")
     deployment.send([recall("x", pool_id="other")])
     deployment.wait_for_dispatches(1, "other")
     assert deployment.survey().must_review == 10
@@ -98,6 +99,8 @@ def test_at_must_review_capacity_only_that_pools_recalls_wait(deployment):
 
     deployment.change(paused=False)
     assert [one["item_id"] for one in deployment.wait_for_dispatches(25)] == [str(number) for number in range(25)]
+    # Also those of a batch of which only a part fitted.
+    wait_for(lambda: scrape(worker).sum("recalls_total", pool="video") == 25, "every recall to be counted")
 
 
 def test_a_pool_at_must_review_capacity_dispatches_while_recalls_keep_coming(deployment):

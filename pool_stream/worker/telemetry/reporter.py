@@ -46,13 +46,15 @@ class Reporter:
 
     def applied(self, results: Mapping[StoredPool, Applied | StoreTrouble]) -> dict[StoredPool, Applied]:
         """Like `answered`, for records that were applied, which it also counts."""
-        answers = self.answered(results)
-        for copy, applied in answers.items():
+        for copy, result in results.items():
+            applied = result.done if isinstance(result, StoreTrouble) else result
+            if not isinstance(applied, Applied):
+                continue
             if copy.is_primary and applied.counts:  # or a standby would count them again
                 self.meter.applied(copy.rules.pool_id, applied.counts)
             for fault in applied.faults:
                 self.fault(fault)
-        return answers
+        return self.answered(results)
 
     def problems(self, pool_id: str, problems: Mapping[str, str], *, is_news: bool = False) -> None:
         for name, problem in problems.items():
