@@ -181,6 +181,15 @@ def test_a_refused_pool_backs_off_and_a_reload_lets_it_try_at_once():
     assert worker.pool.shown_state is State.RUNNING
 
 
+def test_a_refused_pool_gets_checkpoints_again_once_any_transaction_of_it_commits():
+    worker = Worker().take_over(record_at=0)
+    worker.round(primary=copy_at(1))
+    worker.pool.refused("Too large.", worker.now)
+    assert not worker.pool.is_sound
+    worker.pool.committed(dispatched=False)  # as when its only queue has been paused
+    assert worker.pool.is_sound
+
+
 def test_a_reload_keeps_the_place_in_the_journal_and_drops_a_removed_pool():
     worker = Worker().take_over(record_at=40)
     worker.ownership.reload({"video": rules(paused=True)})

@@ -89,6 +89,7 @@ class Owned:
         self._missing_topic: str | None = None
         self._refusal: str | None = None
         self._refusals = 0  # in a row
+        self._last_was_refused = False  # of its transactions, with or without a dispatch
         self._retry = Timer()
         self._note = Timer()
 
@@ -122,7 +123,7 @@ class Owned:
     def is_sound(self) -> bool:
         """Whether a checkpoint would count. While Kafka refuses the pool's transactions, no seal gets out."""
         survey = self.surveys.get(PRIMARY)
-        return survey is not None and not (survey.empty_shards or HALT in survey.problems or self._refusal)
+        return survey is not None and not (survey.empty_shards or HALT in survey.problems or self._last_was_refused)
 
     def journal_lag(self, store: str) -> int:
         return max(0, self.journal_end - self._applied.get(store, 0))
@@ -198,6 +199,7 @@ class Owned:
 
     def committed(self, *, dispatched: bool) -> None:
         self.journaled_version = self.rules.version
+        self._last_was_refused = False
         # Only a dispatch shows that a queue's topic takes records again.
         if dispatched or not self._refusals:
             self.group = COMMON_GROUP
@@ -217,6 +219,7 @@ class Owned:
         self._retry.set(now.steady_s + min(MAX_BACKOFF_S, 2 ** min(self._refusals, 10)))
         self._refusals += 1
         self._refusal = trouble
+        self._last_was_refused = True
 
     def reloaded(self, rules: PoolRules) -> None:
         """The change may be the mend of a refusal, so nothing is waited for."""
