@@ -76,6 +76,16 @@ def test_a_commit_clears_only_the_trouble_of_its_own_kind_of_transaction(monkeyp
         assert list(reporter.troubles.current().values()) == left
 
 
+def test_a_transaction_that_has_to_wait_for_a_new_producer_shows_and_is_tried_in_the_next_round(monkeypatch):
+    monkeypatch.setattr(commits, "Transactor", lambda *_: Mock(is_ready=lambda: False))
+    reporter = Reporter()
+    committer = commits.Committer(Mock(), "one", reporter, Clock(), lambda: False)
+    pick = Mock(records=[])
+    assert committer.commit(commits.Transaction(picks=[pick]), None, {}) is None
+    assert "was put off" in reporter.troubles.current()["transactions of suspect pools"]
+    assert [name for name, *_ in pick.owned.method_calls] == ["aborted"]
+
+
 def test_the_tally_of_dead_letters_forgets_old_days_and_stays_bounded(deployment, monkeypatch):
     monkeypatch.setattr(dead_letters, "_MAX_NOTES", 3)
     config = deployment.configure({"video": pool()}, create=False).config

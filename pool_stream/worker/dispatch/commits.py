@@ -118,7 +118,9 @@ class Committer:
     def _send(
         self, transaction: Transaction, records: list[Outgoing], offsets: dict[Partition, int], fence: object
     ) -> list[int] | None:
-        if not self._transactor.is_ready():  # an earlier transaction of this round cost us the producer
+        if not self._transactor.is_ready():
+            cause = "the one before it was slow or failed, and a new producer is starting"
+            self._after_abort(transaction, Aborted(f"A transaction was put off: {cause}. Check the brokers."))
             return None
         started_s = self._clock.steady_s()
         try:
