@@ -6,6 +6,7 @@ Each producer lives on a thread of its own, which can be left behind: after a br
 import queue
 import threading
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
@@ -269,6 +270,7 @@ class _Producer:
                 with fatal_errors_unwrapped():
                     future.set_result(call())
             except Exception as error:
+                _drop_locals(error)
                 future.set_exception(error)
         try:
             with fatal_errors_unwrapped():
@@ -277,6 +279,13 @@ class _Producer:
         except KafkaException as error:  # a fatal error that came after the last call
             log.info("a discarded producer had failed", cause=error.args[0].name())
         del self._client  # here, since its destructor can block too
+
+
+def _drop_locals(error: BaseException | None) -> None:
+    """They hold the client. Its destructor would then run on whichever thread collects the error, and may block."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 def _by_partition(
