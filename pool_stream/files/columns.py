@@ -80,7 +80,8 @@ class Columns:
             columns.append(Column(position, name, kind_of(declared.get(name)), rules.accumulate.get(name)))
         self._check_distinct(columns)
         absent = declared.keys() - {column.name for column in columns}
-        if absent and self.labels and all(column.name != "labels" for column in self.fields):
+        has_label_columns = self.labels and all(column.name != "labels" for column in self.fields)
+        if absent and has_label_columns and self._reading.hints.notes_absent_labels:
             names = ", ".join(map(shown, sorted(absent)[:10]))
             self._reading.note(f"no column gives pool {shown(pool_id)} these labels, so defaults are used: {names}")
         return columns

@@ -30,6 +30,7 @@ class Hints:
     dates: Literal["dmy", "mdy"] | None = None
     timezone: tzinfo | None = None
     own_shape: bool = False  # it holds JSON events for a topic with `fields`, not standard records
+    notes_absent_labels: bool = True  # off for a caller that tells of those itself
 
 
 @dataclass(frozen=True, slots=True)

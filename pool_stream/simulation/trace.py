@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from pool_stream.domain.errors import Refusal, UsageError
@@ -86,6 +87,7 @@ def read_trace(
             sorter.keep(recall, recall.recalled_at)
         rows_before += len(rows)
 
+    hints = replace(hints, notes_absent_labels=False)  # a study names those, whatever its source
     read_batches(path, "recalls", rules.pool_id, {rules.pool_id: rules}, hints, notes.append, take)
     notes += sorter.notes(file_name(path), [decoder])
     recalls = [recall for _, recall in sorter.timed]

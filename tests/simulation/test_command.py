@@ -129,6 +129,13 @@ def test_a_scenario_can_feed_a_formula_with_other_label_names(simulate):
     assert "keep their defaults: 'age'." in " ".join(study["notes"])
 
 
+def test_a_label_that_a_trace_has_no_column_for_is_named_once(simulate):
+    configure(labels={"p": 0, "age": 0}, score="p")
+    Path("t.csv").write_text("item_id,p\na,0.5\nb,0.7\n")
+    study = simulate("--trace", "t.csv", "--reviewers", "1", "--policy", "none", "--json")
+    assert " ".join(study["notes"]).count("'age'") == 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
