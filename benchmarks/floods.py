@@ -11,7 +11,6 @@ costs     CPU of the worker and Redis for 200,000 recalls into a full pool of 20
 """
 
 import random
-from itertools import islice
 from statistics import median
 
 import orjson
@@ -112,11 +111,7 @@ def cost_us(servers, count, capacity, feature):
     recalls = with_evidence(videos(recent=capacity))
     rules = RULES["video"] | {"labels": EVIDENCE_LABELS, "capacity": capacity, "paused": True} | feature
     with Deployment(servers, {"video": rules}) as stage:
-        stage.start_warm(recalls)
-        stage.take_in(islice(recalls, 2 * capacity))
-        usage = stage.take_in(islice(recalls, count))
-        require(stage.counts()["recalled"] == 1 + 2 * capacity + count, "the worker did not take every recall")
-    return usage.cost_us(count)
+        return stage.fill_and_measure(recalls, 2 * capacity, count).cost_us(count)
 
 
 def costs(program, servers):

@@ -9,7 +9,6 @@ A round is late by the time that its `dispatched_at` comes more than `interval` 
 
 from itertools import islice, pairwise
 
-from benchmarks.harness.checks import require
 from benchmarks.harness.deployment import LATE_MS, Deployment, Usage, lateness_ms, now_ms, sending
 from benchmarks.harness.program import Program
 from benchmarks.workloads import RULES, drifting, pool_ids, videos
@@ -21,11 +20,7 @@ def cost_us(servers, count, capacity, pools=1):
     ids, recalls = pool_ids(pools), drifting(capacity, pool_ids(pools))
     rules = RULES["video"] | {"capacity": max(1, capacity // pools), "paused": True}  # no first dispatches to pay for
     with Deployment(servers, dict.fromkeys(ids, rules)) as stage:
-        stage.start_warm(recalls)
-        stage.take_in(islice(recalls, filling := capacity * 8 // 7))
-        usage = stage.take_in(islice(recalls, count))
-        require(stage.counts()["recalled"] == 1 + filling + count, "the worker did not take every recall")
-    return usage.cost_us(count)
+        return stage.fill_and_measure(recalls, capacity * 8 // 7, count).cost_us(count)
 
 
 def costs(program, servers):

@@ -25,6 +25,7 @@ from confluent_kafka import TopicPartition
 from benchmarks.harness.checks import require
 from benchmarks.harness.deployment import LATE_MS, Deployment, lateness_ms, now_ms, require_no_doubles, sending
 from benchmarks.harness.program import Program, progress
+from benchmarks.harness.slow_log import show_slowest
 from benchmarks.recovery import DELETE
 from benchmarks.workloads import RULES, videos
 from pool_stream.domain.recovery import costs
@@ -152,7 +153,7 @@ def marks(program, servers):
         what = f"{stage.survey().marks:,} marks"
     program.figure(f"{what}: wait", waited_s, "s")
     program.figure(f"{what}: the pool is whole", whole_s, "s", "at most", 30)
-    show_slowest(program, servers, "marks")
+    show_slowest(program, servers.nodes[0], "marks")
 
 
 def equal(program, servers):
@@ -229,7 +230,7 @@ def cost(program, servers):
     what = f"intake with {taken} checkpoints against none ({min(ratios):.2f} to {max(ratios):.2f})"
     program.figure(what, statistics.median(ratios), "x", "at least", 0.9)
     program.figure("the latest round with checkpoints", max(late_ms), "ms", "at most", LATE_MS)
-    show_slowest(program, servers, "cost")
+    show_slowest(program, servers.nodes[0], "cost")
 
 
 def checkpoints_in(stage):
@@ -237,13 +238,6 @@ def checkpoints_in(stage):
     with stage.reader(journal.topic, partitions=journal.partitions) as consumer:
         values = [message.value() for message in consumer.consume(100_000, 2) if not message.error()]
     return len({seal["id"] for value in values for seal in orjson.loads(value).get("seals", ())})
-
-
-def show_slowest(program, servers, what):
-    """Without the benchmark's own deletions."""
-    calls = [entry for entry in servers.nodes[0].slowlog_get(-1) if entry["command"].upper().startswith(b"EVALSHA")]
-    slowest_ms = max((entry["duration"] / 1000 for entry in calls), default=0)
-    program.figure(f"{what}: slowest Redis call (0 if none took 10 ms)", slowest_ms, "ms", "at most", 50)
 
 
 PARTS = {"history": history, "marks": marks, "equal": equal, "replay": replay, "cost": cost}

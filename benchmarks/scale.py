@@ -17,9 +17,9 @@ from benchmarks.harness.checks import require
 from benchmarks.harness.deployment import Deployment, Usage
 from benchmarks.harness.processes import sampling
 from benchmarks.harness.program import Program, progress
+from benchmarks.harness.slow_log import show_slowest
 from benchmarks.workloads import RULES, drifting, rising, videos
 from pool_stream.demo.servers import LocalRedis
-from pool_stream.store import scripts
 
 LARGE, SMALL, SEGMENT_SIZE = 10_000_000, 100_000, 100_000
 TURNS, MEASURED = 4, 100_000
@@ -46,20 +46,6 @@ def largest_key(stage):
 def show_largest(program, what, samples, segment_size):
     entries, key = max(samples)
     program.figure(f"{what}: largest key ({key.partition('}:')[2]})", entries, "", "at most", 2 * segment_size)
-
-
-def show_slowest(program, node, phase):
-    slow = [(entry["duration"] / 1000, _name_of(entry["command"])) for entry in node.slowlog_get(-1)]
-    slow = [(ms, name) for ms, name in slow if name != "SLOWLOG"]  # this function's own reset of a long log
-    node.slowlog_reset()
-    slowest_ms, name = max(slow, default=(0, "none"))
-    what = f"slowest Redis call: {phase} ({name}; {sum(ms > 50 for ms, _ in slow)} over 50 ms)"
-    program.figure(what, slowest_ms, "ms", "at most", 50)
-
-
-def _name_of(command):
-    word, *arguments = command.split()
-    return next((script.name for script in scripts.ALL if script.sha.encode() in arguments), word.decode())
 
 
 def fill(stage, recalls, capacity):

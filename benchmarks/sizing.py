@@ -111,15 +111,8 @@ def standby(program, servers):
     count, capacity = program.scaled(200_000), program.scaled(20_000)
 
     def worker_s(standby_url):
-        traffic = videos(recent=capacity)
         with Deployment(both, {"video": PAUSED | {"capacity": capacity}}, standby_url) as stage:
-            stage.start_warm(traffic)
-            stage.take_in(islice(traffic, 2 * capacity))
-            usage = stage.take_in(islice(traffic, count))
-            for store in range(len(stage.stores.links)):
-                taken = stage.survey(store=store).counts["recalled"]
-                require(taken == 1 + 2 * capacity + count, "a store did not take every recall")
-        return usage.worker_s
+            return stage.fill_and_measure(videos(recent=capacity), 2 * capacity, count).worker_s
 
     with LocalRedis(flavor=program.options.redis) as spare:
         both = servers.with_redis(servers.redis_url, servers.redis_url, spare.url)

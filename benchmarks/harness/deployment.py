@@ -153,6 +153,16 @@ class Deployment(Stage):
         self.release()
         return self.finish(end) - before
 
+    def fill_and_measure(self, recalls, filling, count):
+        """Starts a worker, and gives what `count` recalls cost it after `filling` others."""
+        self.start_warm(recalls)
+        self.take_in(itertools.islice(recalls, filling))
+        usage = self.take_in(itertools.islice(recalls, count))
+        for store in range(len(self.stores.links)):
+            taken = sum(survey.counts["recalled"] for survey in self.surveys(store=store).values())
+            require(taken == 1 + filling + count, "a store did not take every recall")
+        return usage
+
     @contextmanager
     def reader(self, topic, partitions=(0,)):
         """Reads committed records only."""
