@@ -107,8 +107,8 @@ class Deployment(Stage):
     def survey(self, pool_id="video", store=0):
         return self.surveys([pool_id], store)[pool_id]
 
-    def counts(self):
-        return sum((survey.counts for survey in self.surveys().values()), Counter())
+    def counts(self, store=0):
+        return sum((survey.counts for survey in self.surveys(store=store).values()), Counter())
 
     def committed(self):
         """The group's offset in the recall topic."""
@@ -159,8 +159,7 @@ class Deployment(Stage):
         self.take_in(itertools.islice(recalls, filling))
         usage = self.take_in(itertools.islice(recalls, count))
         for store in range(len(self.stores.links)):
-            taken = sum(survey.counts["recalled"] for survey in self.surveys(store=store).values())
-            require(taken == 1 + filling + count, "a store did not take every recall")
+            require(self.counts(store)["recalled"] == 1 + filling + count, "a store did not take every recall")
         return usage
 
     @contextmanager
