@@ -36,6 +36,7 @@ CAPACITY, RATE, SENT_A_SECOND = 100_000, 5000, 20
 SHORT, LONG, MARKS, REPLAYED, MEASURED = 400_000, 20_000_000, 1_000_000, 4_000_000, 1_500_000
 PHASES, WITHDRAWN, TURNS = (0.1, 0.5, 0.9), 300, 5
 URGENT = {"labels": RULES["video"]["labels"] | {"urgent": False}, "must_review": "urgent"}
+OWN_DELETIONS = ("EVAL", "DEL")  # a flush, and the clean-up after each run; a worker sends neither
 _probes = itertools.count()
 
 
@@ -153,7 +154,7 @@ def marks(program, servers):
         what = f"{stage.survey().marks:,} marks"
     program.figure(f"{what}: wait", waited_s, "s")
     program.figure(f"{what}: the pool is whole", whole_s, "s", "at most", 30)
-    show_slowest(program, servers.nodes[0], "marks")
+    show_slowest(program, servers.nodes[0], "marks", OWN_DELETIONS)
 
 
 def equal(program, servers):
@@ -230,7 +231,7 @@ def cost(program, servers):
     what = f"intake with {taken} checkpoints against none ({min(ratios):.2f} to {max(ratios):.2f})"
     program.figure(what, statistics.median(ratios), "x", "at least", 0.9)
     program.figure("the latest round with checkpoints", max(late_ms), "ms", "at most", LATE_MS)
-    show_slowest(program, servers.nodes[0], "cost")
+    show_slowest(program, servers.nodes[0], "cost", OWN_DELETIONS)
 
 
 def checkpoints_in(stage):

@@ -3,14 +3,13 @@
 from pool_stream.store import scripts
 
 LONGEST_MS = 50
-_OF_THE_HARNESS = ("SLOWLOG", "EVAL")  # its reset of a long log, and its deletion of a pool
 
 
-def show_slowest(program, node, phase):
-    """Since the log was last reset, as this does too."""
+def show_slowest(program, node, phase, without=()):
+    """Since the log was last reset, as this does too. `without` names commands that only the benchmark sends."""
     logged = [(entry["duration"] / 1000, _name_of(entry["command"])) for entry in node.slowlog_get(-1)]
     node.slowlog_reset()
-    slow = [(ms, name) for ms, name in logged if name not in _OF_THE_HARNESS]
+    slow = [(ms, name) for ms, name in logged if name not in ("SLOWLOG", *without)]  # the reset of a long log is slow
     slowest_ms, name = max(slow, default=(0, "none logged"))
     what = f"slowest Redis call: {phase} ({name}; {sum(ms > LONGEST_MS for ms, _ in slow)} over {LONGEST_MS} ms)"
     program.figure(what, slowest_ms, "ms", "at most", LONGEST_MS)
